@@ -1,0 +1,1 @@
+"""Reading labels and images, and turning them into batches."""

@@ -1,0 +1,73 @@
+"""The one form in which every reader returns labels."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+IMAGE_COLUMNS = ("paths", "image_ids", "sizes")
+OBJECT_COLUMNS = ("corners", "labels", "crowd", "difficult", "areas")
+
+
+@dataclass(frozen=True)
+class Annotations:
+    """The labels of one split: N images and M objects, sorted by image.
+
+    They lie in a few arrays rather than in an object per image, so that forked workers share them.
+    Every object is four corners, which serves horizontal and rotated models alike.
+    """
+
+    source: Path  # the file or folder that was read, for messages
+    format: str
+    split: str
+    classes: tuple[str, ...]
+    category_ids: tuple[int, ...]  # the source's own number for each class
+    oriented: bool  # whether the source holds quadrilaterals or angles
+    voc_metrics: bool  # whether VOC-style AP is usual for the format
+
+    paths: np.ndarray  # [N] StringDType; the file need not exist
+    image_ids: np.ndarray  # [N] the source's own ids (int64 or StringDType), or 1 to N
+    sizes: np.ndarray  # [N, 2] int64: width and height, 0 where not known
+    offsets: np.ndarray  # [N + 1] int64: image i owns objects offsets[i] to offsets[i + 1]
+
+    corners: np.ndarray  # [M, 4, 2] float64 pixels, in order around the outline
+    labels: np.ndarray  # [M] int64, into `classes`
+    crowd: np.ndarray  # [M] bool
+    difficult: np.ndarray  # [M] bool
+    areas: np.ndarray  # [M] float64: the area that the source states, NaN where it states none
+
+    def __len__(self) -> int:
+        return len(self.paths)
+
+    @property
+    def counts(self) -> np.ndarray:
+        """[N]: objects in each image."""
+        return np.diff(self.offsets)
+
+    @property
+    def owners(self) -> np.ndarray:
+        """[M]: the image that each object is in."""
+        return np.repeat(np.arange(len(self)), self.counts)
+
+    @property
+    def ignored(self) -> np.ndarray:
+        return self.crowd | self.difficult
+
+    def objects_of(self, image: int) -> slice:
+        return slice(int(self.offsets[image]), int(self.offsets[image + 1]))
+
+    def take_images(self, images: np.ndarray | Sequence[int]) -> "Annotations":
+        """These images, by index, in this order."""
+        images = np.asarray(images, np.int64)
+        counts = self.counts[images]
+        offsets = np.concatenate([[0], np.cumsum(counts)])
+        objects = np.repeat(self.offsets[images] - offsets[:-1], counts) + np.arange(offsets[-1])
+        columns = {name: getattr(self, name)[images] for name in IMAGE_COLUMNS}
+        columns |= {name: getattr(self, name)[objects] for name in OBJECT_COLUMNS}
+        return replace(self, offsets=offsets, **columns)
+
+    def keep_objects(self, keep: np.ndarray) -> "Annotations":
+        """The same images, with the objects where `keep` [M] is true."""
+        offsets = np.concatenate([[0], np.cumsum(keep)])[self.offsets]
+        return replace(self, offsets=offsets, **{name: getattr(self, name)[keep] for name in OBJECT_COLUMNS})

@@ -1,0 +1,19 @@
+"""What passes between data, models and metrics."""
+
+from toolbox.structures.batch import Batch
+from toolbox.structures.boxes import HORIZONTAL, ROTATED, BoxType, box_type_named, box_type_of
+from toolbox.structures.detections import Detections
+from toolbox.structures.priors import Priors
+from toolbox.structures.targets import Targets
+
+__all__ = [
+    "HORIZONTAL",
+    "ROTATED",
+    "Batch",
+    "BoxType",
+    "Detections",
+    "Priors",
+    "Targets",
+    "box_type_named",
+    "box_type_of",
+]

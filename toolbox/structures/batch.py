@@ -1,0 +1,31 @@
+"""What a data loader hands to a model."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from toolbox.structures.targets import Targets
+
+
+@dataclass(frozen=True)
+class Batch:
+    inputs: Tensor  # [B, H, W, 3], uint8 RGB, padded at the right and bottom
+    sizes: Tensor  # [B, 2]: width and height before padding
+    targets: Targets
+    matrices: Tensor  # [B, 3, 3], on the host: from each original image to its input
+    original_sizes: list[tuple[int, int]]
+
+    def __len__(self) -> int:
+        return len(self.original_sizes)
+
+    def to(self, device: torch.device | str) -> "Batch":
+        return self._map(lambda values: values.to(device, non_blocking=True))
+
+    def pin_memory(self) -> "Batch":
+        return self._map(Tensor.pin_memory)
+
+    def _map(self, function: Callable[[Tensor], Tensor]) -> "Batch":
+        targets = self.targets.map(function)
+        return replace(self, inputs=function(self.inputs), sizes=function(self.sizes), targets=targets)

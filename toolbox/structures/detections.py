@@ -1,0 +1,54 @@
+"""What a detector found in one image."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+
+import torch
+from torch import Tensor
+
+from toolbox.structures.boxes import BoxType, box_type_of
+
+
+@dataclass(frozen=True)
+class Detections:
+    boxes: Tensor  # [K, D]
+    scores: Tensor  # [K]
+    labels: Tensor  # [K], int64
+    extras: dict[str, Tensor] = field(default_factory=dict)  # each [K, ...]
+
+    @property
+    def box_type(self) -> BoxType:
+        return box_type_of(self.boxes)
+
+    def __len__(self) -> int:
+        return len(self.scores)
+
+    def __getitem__(self, index: Tensor | slice) -> "Detections":
+        return self._map(lambda values: values[index])
+
+    def to(self, device: torch.device | str) -> "Detections":
+        return self._map(lambda values: values.to(device))
+
+    def nms(self, iou_threshold: float) -> "Detections":
+        """Those that no better detection of the same class overlaps by more than the threshold."""
+        return self[self.box_type.nms(self.boxes, self.scores, iou_threshold, self.labels)]
+
+    def transformed(self, matrix: Tensor, size: tuple[int, int]) -> "Detections":
+        """Moved by a 3 x 3 matrix into an image of `size` (width, height), less those that fall outside."""
+        boxes = self.box_type.clip(self.box_type.transform(self.boxes, matrix), size)
+        extent = self.box_type.enclosing(boxes)
+        visible = (extent[:, 2:] > 0).all(1) & (extent[:, :2] < extent.new_tensor(size)).all(1)
+        return replace(self, boxes=boxes)[visible & (self.box_type.areas(boxes) > 0)]
+
+    @staticmethod
+    def cat(parts: Sequence["Detections"]) -> "Detections":
+        return Detections(
+            torch.cat([part.boxes for part in parts]),
+            torch.cat([part.scores for part in parts]),
+            torch.cat([part.labels for part in parts]),
+            {name: torch.cat([part.extras[name] for part in parts]) for name in parts[0].extras},
+        )
+
+    def _map(self, function: Callable[[Tensor], Tensor]) -> "Detections":
+        extras = {name: function(values) for name, values in self.extras.items()}
+        return Detections(function(self.boxes), function(self.scores), function(self.labels), extras)

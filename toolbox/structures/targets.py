@@ -1,0 +1,56 @@
+"""The labelled objects of a batch."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+import torch
+from torch import Tensor
+
+from toolbox.structures.boxes import BoxType, box_type_of
+
+
+@dataclass(frozen=True)
+class Targets:
+    """Objects padded to the same count G >= 1 in every image. Padding is a unit box, so its geometry is finite."""
+
+    boxes: Tensor  # [B, G, D]
+    labels: Tensor  # [B, G]
+    valid: Tensor  # [B, G]: an object to learn from
+    ignored: Tensor  # [B, G]: crowd, difficult or mostly cut off; neither object nor background
+    any_ignored: bool  # known on the host, so that asking never waits for the device
+    extras: dict[str, Tensor] = field(default_factory=dict)  # each [B, G, ...]
+
+    @property
+    def box_type(self) -> BoxType:
+        return box_type_of(self.boxes)
+
+    @staticmethod
+    def pad(
+        boxes: Sequence[Tensor],
+        labels: Sequence[Tensor],
+        ignored: Sequence[Tensor] | None = None,
+        extras: Mapping[str, Sequence[Tensor]] | None = None,
+    ) -> "Targets":
+        """From one tensor per image of each field."""
+        counts = torch.tensor([len(image) for image in labels])
+        present = torch.arange(max(int(counts.max()), 1)) < counts[:, None]
+
+        def padded(per_image: Sequence[Tensor]) -> Tensor:
+            values = torch.cat(list(per_image))
+            table = values.new_zeros(*present.shape, *values.shape[1:])
+            table[present] = values
+            return table
+
+        all_boxes = padded(boxes).float()
+        all_boxes[~present] = box_type_of(all_boxes).from_centres(torch.zeros(2), torch.ones(2))
+        skipped = torch.zeros_like(present) if ignored is None else padded(ignored)
+        fields = {name: padded(values) for name, values in (extras or {}).items()}
+        return Targets(all_boxes, padded(labels).long(), present & ~skipped, skipped, bool(skipped.any()), fields)
+
+    def map(self, function: Callable[[Tensor], Tensor]) -> "Targets":
+        tensors = {name: function(getattr(self, name)) for name in ("boxes", "labels", "valid", "ignored")}
+        extras = {name: function(values) for name, values in self.extras.items()}
+        return replace(self, **tensors, any_ignored=self.any_ignored, extras=extras)
+
+    def to(self, device: torch.device | str) -> "Targets":
+        return self.map(lambda values: values.to(device))
