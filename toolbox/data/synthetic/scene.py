@@ -1,0 +1,100 @@
+"""One scene: a few coloured shapes on a soft background."""
+
+from colorsys import hsv_to_rgb
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from toolbox.data.synthetic.shapes import COMPACT, ELONGATED
+
+MOST_OBJECTS = 6
+SUPERSAMPLING = 8
+UNIT_BOX = np.array([[-0.5, -0.5], [0.5, -0.5], [0.5, 0.5], [-0.5, 0.5]])
+
+
+@dataclass(frozen=True)
+class Shape:
+    label: int
+    outline: np.ndarray  # [P, 2] pixels
+    corners: np.ndarray  # [4, 2] pixels, clockwise on screen: the box that touches the outline on every side
+
+
+def class_names(rotated: bool) -> list[str]:
+    return list(ELONGATED if rotated else COMPACT)
+
+
+def make_scene(
+    rng: np.random.Generator, size: tuple[int, int], rotated: bool
+) -> tuple[np.ndarray, list[Shape]]:
+    """An RGB image of `size` (width, height), and the shapes in it. They are whole and do not touch."""
+    image = _background(rng, size)
+    shapes = _arrange(rng, size, rotated)
+    # Hues are spread around the wheel, and drawn without regard to the class.
+    hues = rng.random() + rng.permutation(MOST_OBJECTS) / MOST_OBJECTS
+    for shape, hue in zip(shapes, hues, strict=False):
+        _fill(image, shape.outline, _colour(hue, rng.uniform(0.5, 0.68), rng.uniform(0.74, 0.92)))
+    return image, shapes
+
+
+def _arrange(rng: np.random.Generator, size: tuple[int, int], rotated: bool) -> list[Shape]:
+    wanted = rng.integers(1, MOST_OBJECTS + 1, 2).max()  # leans towards full scenes, which teach more
+    shapes: list[Shape] = []
+    while len(shapes) < wanted:
+        # The class is kept through the tries, or those that fit more easily would be commoner.
+        label = int(rng.integers(len(class_names(rotated))))
+        tries = (_random_shape(rng, label, size, rotated) for _ in range(12))
+        shape = next((new for new in tries if not any(_too_close(new, old) for old in shapes)), None)
+        if shape is None:
+            break
+        shapes.append(shape)
+    return shapes
+
+
+def _random_shape(rng: np.random.Generator, label: int, size: tuple[int, int], rotated: bool) -> Shape:
+    if rotated:
+        length = rng.uniform(0.25, 0.4)
+        sides, angle = np.array([length, length / rng.uniform(2, 2.8)]), rng.uniform(-np.pi, np.pi)
+    else:
+        sides, angle = rng.uniform(0.13, 0.31) * rng.uniform(0.92, 1.08, 2), rng.uniform(-0.25, 0.25)
+    cos, sin = np.cos(angle), np.sin(angle)
+    axes = np.array([[cos, sin], [-sin, cos]]) * sides[:, None] * min(size)
+    outline = list((ELONGATED if rotated else COMPACT).values())[label] @ axes
+    corners = UNIT_BOX @ axes if rotated else outline.min(0) + (UNIT_BOX + 0.5) * np.ptp(outline, axis=0)
+    low, high = 2 - corners.min(0), np.subtract(size, 2) - corners.max(0)
+    centre = low + rng.random(2) * (high - low)
+    return Shape(label, outline + centre, corners + centre)
+
+
+def _too_close(a: Shape, b: Shape) -> bool:
+    """Whether the boxes meet once each has grown by a tenth."""
+    grown = [(1.1 * box - 0.025 * box.sum(0)).astype(np.float32) for box in (a.corners, b.corners)]
+    return cv2.intersectConvexConvex(*grown)[0] > 0
+
+
+def _background(rng: np.random.Generator, size: tuple[int, int]) -> np.ndarray:
+    """A wash of neighbouring pastels, with faint arcs and specks that are no object."""
+    hue = rng.random()
+    tints = [_colour(hue + 0.25 * h, 0.04 + 0.16 * s, 0.9 + 0.09 * v) for h, s, v in rng.random((9, 3))]
+    image = cv2.resize(np.array(tints, np.uint8).reshape(3, 3, 3), size, interpolation=cv2.INTER_CUBIC)
+    clutter, side = image.copy(), min(size)
+    for x, y, radius in (rng.random((3, 3)) * [*size, side] + [0, 0, side / 2]).astype(int).tolist():
+        cv2.circle(clutter, (x, y), radius, (255, 255, 255), 1 + side // 160, cv2.LINE_AA)
+    for x, y, radius in (rng.random((10, 3)) * [*size, 1 + side / 70]).astype(int).tolist():
+        cv2.circle(clutter, (x, y), radius, _colour(hue + rng.random() / 2, 0.3, 0.82), -1, cv2.LINE_AA)
+    return cv2.addWeighted(image, 0.5, clutter, 0.5, 0)
+
+
+def _fill(image: np.ndarray, outline: np.ndarray, colour: tuple[int, ...]) -> None:
+    """Paint each pixel by the share of it that the outline covers. OpenCV's own anti-aliasing fattens shapes."""
+    (left, top), (right, bottom) = np.floor(outline.min(0)).astype(int), np.ceil(outline.max(0)).astype(int)
+    patch = image[top:bottom, left:right]
+    fine = np.zeros(np.multiply(patch.shape[:2], SUPERSAMPLING), np.uint8)
+    cv2.fillPoly(fine, [((outline - [left, top]) * SUPERSAMPLING).astype(np.int32)], 255)
+    cover = cv2.resize(fine, patch.shape[1::-1], interpolation=cv2.INTER_AREA) / np.float32(255)
+    paint = np.tile(np.array(colour, np.uint8), (*cover.shape, 1))
+    patch[:] = cv2.blendLinear(paint, patch, cover, 1 - cover)
+
+
+def _colour(hue: float, saturation: float, value: float) -> tuple[int, ...]:
+    return tuple(round(255 * channel) for channel in hsv_to_rgb(hue % 1, saturation, value))
