@@ -1,0 +1,165 @@
+"""Kernels in plain torch: they run on any device, and are the ones that autograd sees through."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+# Lengths and areas below this count as zero. Its square, which a quotient's gradient divides by, fits float32.
+TINY = 1e-18
+
+
+def horizontal_iou(a: Tensor, b: Tensor) -> Tensor:
+    """IoU of boxes ``[..., 4]`` that broadcast."""
+    ax1, ay1, ax2, ay2 = a.unbind(-1)
+    bx1, by1, bx2, by2 = b.unbind(-1)
+    width = (torch.minimum(ax2, bx2) - torch.maximum(ax1, bx1)).relu()
+    height = (torch.minimum(ay2, by2) - torch.maximum(ay1, by1)).relu()
+    shared = width * height
+    union = (ax2 - ax1) * (ay2 - ay1) - shared + (bx2 - bx1) * (by2 - by1)
+    return shared / union.clamp(min=TINY)
+
+
+def rotated_iou(a: Tensor, b: Tensor) -> Tensor:
+    """IoU of boxes ``[..., 5]`` that broadcast, with no sorting and no branches.
+
+    In A's frame, A is ``[-w, w] x [-h, h]``. Clamping B's outline into A gives a curve that encloses exactly
+    their intersection, so by Green's theorem its area is the integral of ``clamp(x) d clamp(y)`` round B.
+    """
+    ax, ay, a_width, a_height, a_angle = a.unsqueeze(-2).unbind(-1)  # [..., 1], to broadcast over B's edges
+    bx, by, b_width, b_height, b_angle = b.unsqueeze(-2).unbind(-1)
+    w, h, bw, bh = (side.relu() / 2 for side in (a_width, a_height, b_width, b_height))
+
+    # Centres are subtracted first, so that boxes far from the origin lose no precision.
+    dx, dy, a_cos, a_sin = bx - ax, by - ay, a_angle.cos(), a_angle.sin()
+    x, y = dx * a_cos + dy * a_sin, dy * a_cos - dx * a_sin
+    cos, sin = (b_angle - a_angle).cos(), (b_angle - a_angle).sin()
+    along, across = torch.cat([-bw, bw, bw, -bw], -1), torch.cat([-bh, -bh, bh, bh], -1)
+    x0, y0 = x + (along * cos - across * sin), y + (along * sin + across * cos)
+    shared = _edge_integral(x0, y0, x0.roll(-1, -1), y0.roll(-1, -1), w, h).sum(-1, keepdim=True)
+
+    # For disjoint boxes the four terms cancel only up to rounding; a separating axis makes that an exact 0.
+    apart = (
+        (x.abs() >= w + bw * cos.abs() + bh * sin.abs())
+        | (y.abs() >= h + bw * sin.abs() + bh * cos.abs())
+        | ((x * cos + y * sin).abs() >= bw + w * cos.abs() + h * sin.abs())
+        | ((y * cos - x * sin).abs() >= bh + w * sin.abs() + h * cos.abs())
+    )
+    a_area, b_area = 4 * w * h, 4 * bw * bh
+    shared = torch.minimum(shared.masked_fill(apart, 0).relu(), torch.minimum(a_area, b_area))
+    return (shared / (a_area - shared + b_area).clamp(min=TINY)).squeeze(-1)
+
+
+def _edge_integral(x0: Tensor, y0: Tensor, x1: Tensor, y1: Tensor, w: Tensor, h: Tensor) -> Tensor:
+    """The integral of ``clamp(x, -w, w) d clamp(y, -h, h)`` from ``(x0, y0)`` to ``(x1, y1)``."""
+    # Cut the edge to |y| <= h. Each end moves on its own, so a level edge keeps its length, and its gradient.
+    ya, yb = _limit(y0, h), _limit(y1, h)
+    run, rise = x1 - x0, _nonzero(y1 - y0)
+    xa = x0 + run * ((ya - y0) / rise).clamp(-1, 1)
+    xb = x1 + run * ((yb - y1) / rise).clamp(-1, 1)
+
+    # The mean of clamp(x) is the middle of the part inside, pulled towards each wall by the part beyond it.
+    low, high = torch.minimum(xa, xb), torch.maximum(xa, xb)
+    middle = (_limit(xa, w) + _limit(xb, w)) / 2
+    pull = (high - w).relu() * (w - middle) - (-w - low).relu() * (w + middle)
+    return (yb - ya) * (middle + pull / _nonzero(high - low))
+
+
+def _limit(value: Tensor, bound: Tensor) -> Tensor:
+    # Unlike clamp, these split the gradient evenly at a tie, which is where equal boxes put their corners.
+    return torch.maximum(torch.minimum(value, bound), -bound)
+
+
+def _nonzero(divisor: Tensor) -> Tensor:
+    return divisor.masked_fill(divisor.abs() < TINY, 1)
+
+
+def all_pairs(iou: Callable[[Tensor, Tensor], Tensor], a: Tensor, b: Tensor) -> Tensor:
+    """``iou`` of every pair, ``[G, N]``, in tiles so that its temporaries stay small. NaN becomes 0."""
+    # A CPU wants a tile to fit its cache; an accelerator wants few launches.
+    tile = 1 << 17 if a.is_cpu else 1 << 20
+    columns = max(1, min(len(b), tile // max(1, min(len(a), 16))))
+    rows = tile // columns
+    # Each coordinate becomes contiguous, which lets elementwise kernels use SIMD.
+    a, b = a.detach().T.contiguous().T, b.detach().T.contiguous().T
+    out = a.new_empty(len(a), len(b))
+    for i in range(0, len(a), rows):
+        for j in range(0, len(b), columns):
+            values = iou(a.narrow(0, i, min(rows, len(a) - i)).unsqueeze(1), b[j : j + columns])
+            torch.nan_to_num(values, out=out[i : i + rows, j : j + columns])
+    return out
+
+
+def pairwise_rotated_iou(a: Tensor, b: Tensor) -> Tensor:
+    return all_pairs(rotated_iou, a, b)
+
+
+def rotated_survivors(boxes: Tensor, class_sizes: list[int], threshold: float) -> Tensor:
+    """Settle a block of the best boxes on the host, then drop all that its survivors cover, and repeat."""
+    block_size = 256
+    kept = boxes.new_zeros(len(boxes), dtype=torch.bool)
+    for waiting in torch.arange(len(boxes), device=boxes.device).split(class_sizes):
+        while len(waiting):
+            block, waiting = waiting[:block_size], waiting[block_size:]
+            covers = (pairwise_rotated_iou(boxes[block], boxes[block]) > threshold).cpu().numpy()
+            alive = torch.ones(len(block), dtype=torch.bool).numpy()
+            for i in range(len(block)):
+                if alive[i]:
+                    alive[i + 1 :] &= ~covers[i, i + 1 :]
+            winners = block[torch.from_numpy(alive).to(boxes.device)]
+            kept[winners] = True
+            waiting = waiting[~(pairwise_rotated_iou(boxes[winners], boxes[waiting]) > threshold).any(0)]
+    return kept
+
+
+def pool_rotated(
+    features: Tensor, images: Tensor, boxes: Tensor, size: tuple[int, int], sampling_ratio: int
+) -> Tensor:
+    """Each bin is a weighted sum of pixels, which ``embedding_bag`` forms without storing the samples."""
+    _, channels, height, width = features.shape
+    pixels = features.permute(0, 2, 3, 1).flatten(0, 2).contiguous()
+    x, y, share = _sample_points(boxes, size, sampling_ratio)
+    inside = (x >= -1) & (x <= width) & (y >= -1) & (y <= height)
+    columns, column_weights = _neighbours(x.where(inside, 0), width)
+    rows, row_weights = _neighbours(y.where(inside, 0), height)
+    index = (images.view(-1, 1, 1, 1, 1, 1, 1) * height + rows.unsqueeze(-1)) * width + columns.unsqueeze(-2)
+    weight = (row_weights * share.where(inside, 0).unsqueeze(-1)).unsqueeze(-1) * column_weights.unsqueeze(-2)
+    index, weight = index.flatten(3).flatten(0, 2), weight.flatten(3).flatten(0, 2).to(pixels.dtype)
+    bins = functional.embedding_bag(index, pixels, per_sample_weights=weight, mode="sum")
+    return bins.view(len(boxes), *size, channels).permute(0, 3, 1, 2).contiguous()
+
+
+def _sample_points(
+    boxes: Tensor, size: tuple[int, int], sampling_ratio: int
+) -> tuple[Tensor, Tensor, Tensor]:
+    """``x``, ``y`` and share of its bin for each sample: ``[K, rows, columns, samples down, across]``."""
+    cx, cy, width, height, angle = boxes.view(-1, 1, 1, 1, 1, 5).unbind(-1)
+    v, v_share = _sample_offsets(height.flatten(), size[0], sampling_ratio)
+    u, u_share = _sample_offsets(width.flatten(), size[1], sampling_ratio)
+    v, v_share = v.unsqueeze(2).unsqueeze(4), v_share.unsqueeze(2).unsqueeze(4)
+    u, u_share = u.unsqueeze(1).unsqueeze(3), u_share.unsqueeze(1).unsqueeze(3)
+    cos, sin = angle.cos(), angle.sin()
+    return cx + (u * cos - v * sin), cy + (u * sin + v * cos), u_share * v_share
+
+
+def _sample_offsets(length: Tensor, bins: int, sampling_ratio: int) -> tuple[Tensor, Tensor]:
+    """Offsets ``[K, bins, S]`` from the centre along one side, and shares ``[K, 1, S]`` that pad with 0."""
+    step = length.view(-1, 1, 1) / bins
+    if sampling_ratio > 0:
+        count, most = torch.full_like(step, sampling_ratio), sampling_ratio
+    else:
+        count = step.ceil().nan_to_num(0, 0, 0)
+        most = max(1, int(count.max())) if len(count) else 1
+    sample = torch.arange(most, device=length.device, dtype=length.dtype)
+    start = torch.arange(bins, device=length.device, dtype=length.dtype).unsqueeze(1) - bins / 2
+    return step * (start + (sample + 0.5) / count.clamp(min=1)), (sample < count) / count.clamp(min=1)
+
+
+def _neighbours(position: Tensor, extent: int) -> tuple[Tensor, Tensor]:
+    """The pixels ``[..., 2]`` on either side of each position, and their weights in linear interpolation."""
+    position = position.clamp(0, extent - 1)
+    before = position.floor()
+    fraction = position - before
+    pixels = torch.stack([before, (before + 1).clamp(max=extent - 1)], -1).long()
+    return pixels, torch.stack([1 - fraction, fraction], -1)

@@ -1,0 +1,65 @@
+"""Greedy non-maximum suppression."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from toolbox.ops import backends
+from toolbox.ops.inputs import check_one_device, check_shape, working_dtype
+
+
+def nms(boxes: Tensor, scores: Tensor, iou_threshold: float, labels: Tensor | None = None) -> Tensor:
+    """`nms_rotated` for horizontal boxes ``[N, 4]``."""
+    check_shape("boxes", boxes, "N", 4)
+    return _suppress(_horizontal_survivors, boxes, scores, iou_threshold, labels)
+
+
+def nms_rotated(boxes: Tensor, scores: Tensor, iou_threshold: float, labels: Tensor | None = None) -> Tensor:
+    """Indices of the boxes ``[N, 5]`` to keep, best score first; of equal scores, the lower index first.
+
+    A box is dropped when its IoU with a better box that was kept is above ``iou_threshold``. With ``labels``
+    ``[N]``, only boxes of one label compete.
+    """
+    check_shape("boxes", boxes, "N", 5)
+    return _suppress(backends.select(boxes.device).rotated_survivors, boxes, scores, iou_threshold, labels)
+
+
+def _suppress(
+    survivors: Callable[[Tensor, list[int], float], Tensor],
+    boxes: Tensor,
+    scores: Tensor,
+    iou_threshold: float,
+    labels: Tensor | None,
+) -> Tensor:
+    """Sort by label, then by score, so that ``survivors`` sees each class as one run of boxes, best first."""
+    check_shape("scores", scores, len(boxes))
+    if labels is not None:
+        check_shape("labels", labels, len(boxes))
+    check_one_device(boxes=boxes, scores=scores, labels=labels)
+    if not iou_threshold >= 0:
+        raise ValueError(f"iou_threshold must be 0 or more, not {iou_threshold}.")
+
+    ranking = scores.detach().argsort(descending=True, stable=True)
+    if len(boxes) == 0:
+        return ranking
+    order, class_sizes = ranking, [len(boxes)]
+    if labels is not None:
+        sorted_labels, by_label = labels[ranking].sort(stable=True)
+        order = ranking[by_label]
+        class_sizes = sorted_labels.unique_consecutive(return_counts=True)[1].tolist()
+    kept = torch.empty_like(order, dtype=torch.bool)
+    kept[order] = survivors(boxes.detach()[order].to(working_dtype(boxes)), class_sizes, float(iou_threshold))
+    return ranking[kept[ranking]]
+
+
+def _horizontal_survivors(boxes: Tensor, class_sizes: list[int], threshold: float) -> Tensor:
+    # Importing torchvision takes over a second, which users of the other operators need not pay.
+    import torchvision
+
+    kept = boxes.new_zeros(len(boxes), dtype=torch.bool)
+    # Ranks stand in for scores, so the outcome of a tie does not rest on how torchvision sorts.
+    ranks = torch.arange(len(boxes), 0, -1, dtype=boxes.dtype, device=boxes.device)
+    for run, rank, mask in zip(*(part.split(class_sizes) for part in (boxes, ranks, kept)), strict=True):
+        mask[torchvision.ops.nms(run, rank, threshold)] = True
+    return kept
