@@ -1,0 +1,79 @@
+"""Labelled or detected boxes drawn on an image."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import cv2
+import numpy as np
+
+from toolbox.visualization.captions import draw_captions, draw_legend
+from toolbox.visualization.colours import class_colour
+
+if TYPE_CHECKING:
+    from toolbox.structures import Detections
+
+FRACTION_BITS = 4  # OpenCV draws between pixels in fixed point
+FARTHEST = 2**20  # pixels; keeps wild boxes within that fixed point's range
+
+
+def draw_boxes(
+    image: np.ndarray,
+    corners: np.ndarray,
+    labels: np.ndarray | Sequence[int],
+    classes: Sequence[str],
+    scores: np.ndarray | Sequence[float] | None = None,
+    *,
+    min_side: int = 0,
+) -> np.ndarray:
+    """A copy of `image` [H, W, 3] with `corners` [K, 4, 2] outlined in their classes' colours.
+
+    The image is first enlarged if its longer side is under `min_side`. Boxes are captioned where there is
+    room, best score first. If any goes without, a legend names the colours and counts the boxes.
+    """
+    picture = _enlarged(image, min_side)
+    size = np.array(picture.shape[1::-1])
+    corners = np.asarray(corners, np.float64).reshape(-1, 4, 2) * size / image.shape[1::-1]
+    visible = (np.isfinite(corners).all(1) & (corners.max(1) >= 0) & (corners.min(1) <= size)).all(1)
+    order = np.arange(len(corners)) if scores is None else np.argsort(-np.asarray(scores), kind="stable")
+    order = order[visible[order]]
+    if not len(order):
+        return picture
+    corners, shown = corners[order].clip(-FARTHEST, FARTHEST), np.asarray(labels)[order].tolist()
+
+    widths = _line_widths(corners, size.max())
+    # OpenCV puts whole numbers at the centres of pixels, and we put them at the corners.
+    outlines = ((corners - 0.5) * 2**FRACTION_BITS).round().astype(np.int32)
+    for outline, label, width in reversed(list(zip(outlines, shown, widths.tolist(), strict=True))):
+        cv2.polylines(picture, [outline], True, class_colour(label), width, cv2.LINE_AA, FRACTION_BITS)
+
+    texts = [classes[label] for label in shown]
+    if scores is not None:
+        texts = [f"{name} {scores[index]:.2f}" for name, index in zip(texts, order, strict=True)]
+    if not draw_captions(picture, corners, shown, texts, widths).all():
+        counts = Counter(shown).most_common()
+        draw_legend(picture, {label: f"{classes[label]} \N{MULTIPLICATION SIGN}{n}" for label, n in counts})
+    return picture
+
+
+def draw_detections(
+    image: np.ndarray, detections: "Detections", classes: Sequence[str], *, min_side: int = 0
+) -> np.ndarray:
+    """`draw_boxes` for all of `detections`, of either box type and on any device."""
+    boxes, scores = (values.detach().cpu().double() for values in (detections.boxes, detections.scores))
+    corners = detections.box_type.corners(boxes).numpy()
+    return draw_boxes(image, corners, detections.labels.tolist(), classes, scores.numpy(), min_side=min_side)
+
+
+def _enlarged(image: np.ndarray, min_side: int) -> np.ndarray:
+    """Always a new array."""
+    scale = min_side / max(image.shape[:2])
+    if scale <= 1:
+        return np.array(image, order="C")
+    return cv2.resize(image, None, fx=scale, fy=scale, interpolation=cv2.INTER_CUBIC)
+
+
+def _line_widths(corners: np.ndarray, longer_side: int) -> np.ndarray:
+    """[K] pixels: wide enough to see when the whole picture is on a screen, unless that would fill the box."""
+    shorter_sides = np.linalg.norm(corners[:, 1:3] - corners[:, :2], axis=-1).min(1)
+    return np.minimum(1.3 + longer_side / 900, shorter_sides / 16).round().clip(1).astype(int)

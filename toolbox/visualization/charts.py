@@ -1,0 +1,89 @@
+"""Curves laid out as line charts. The report's template draws them as SVG, so they follow its theme."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from math import ceil, floor, log10
+
+import numpy as np
+
+Curves = Mapping[str, Sequence[tuple[int, float]]]
+
+HEADLINE_SCORES = ("mAP", "AP50", "AP75", "voc07_AP50", "voc12_AP50", "accuracy", "top1", "top5")
+CHARTS = {
+    "Validation scores": [f"val/{name}" for name in HEADLINE_SCORES],
+    "Loss": ["train/loss", "val/loss"],
+    "Loss terms": ["train/loss_*", "val/loss_*"],
+    "Learning rate": ["train/lr"],
+}
+MOST_POINTS = 240
+
+
+@dataclass(frozen=True)
+class Line:
+    name: str
+    colour: int  # an index into the page's colours
+    dashed: bool
+    points: list[list[float]]  # percent of the plot from its left and from its top
+    last: float
+
+
+@dataclass(frozen=True)
+class Chart:
+    title: str
+    lines: list[Line]
+    x_ticks: dict[float, str]  # by position, in the units of `Line.points`
+    y_ticks: dict[float, str]
+
+
+def lay_out_charts(curves: Curves) -> list[Chart]:
+    """Those of `CHARTS` that have a finite point to show, all over the same range of iterations."""
+    arrays = {name: np.array(points, np.float64).reshape(-1, 2) for name, points in curves.items()}
+    finite = {name: points[np.isfinite(points).all(1)] for name, points in arrays.items()}
+    finite = {name: points for name, points in finite.items() if len(points)}
+    end = max([1, *(points[:, 0].max() for points in finite.values())])
+    groups = {
+        title: {name: finite[name] for pattern in patterns for name in finite if fnmatchcase(name, pattern)}
+        for title, patterns in CHARTS.items()
+    }
+    return [_chart(title, group, end) for title, group in groups.items() if group]
+
+
+def _chart(title: str, curves: dict[str, np.ndarray], end: float) -> Chart:
+    thinned = {name: _thinned(points) for name, points in curves.items()}
+    values = np.concatenate([points[:, 1] for points in thinned.values()])
+    # One spike would flatten the rest of the chart, so it runs off the top.
+    highest = min(values.max(), 3 * np.quantile(values, 0.9)) if np.median(values) > 0 else values.max()
+    lowest = min(0, values.min())
+    step = _round_step(highest - lowest or 1)
+    levels = step * np.arange(floor(lowest / step), max(1, ceil(highest / step - 1e-9)) + 1)
+    top, span = levels[-1], np.ptp(levels)
+
+    splits, terms = zip(*(name.split("/", 1) for name in curves), strict=True)
+    distinct, mixed = list(dict.fromkeys(terms)), len(set(splits)) > 1
+    lines = []
+    for index, (name, split, term) in enumerate(zip(curves, splits, terms, strict=True)):
+        points = ((thinned[name] - [0, top]) / [end, -span] * 100).clip(-1000, 100).round(2).tolist()
+        colour = distinct.index(term) if len(distinct) > 1 else index
+        label = f"{split} {term}" if mixed else term
+        lines.append(Line(label, colour, mixed and split == "val", points, curves[name][-1, 1]))
+    iterations = range(0, int(end) + 1, max(1, round(_round_step(end))))
+    return Chart(
+        title,
+        lines,
+        {round(100 * x / end, 2): f"{x / 1000:g}k" if x and end >= 10_000 else str(x) for x in iterations},
+        {round(100 * (top - y) / span, 2): f"{y:.3g}" for y in levels},
+    )
+
+
+def _thinned(points: np.ndarray) -> np.ndarray:
+    """Long curves become the means of runs of neighbours, which keeps the page small and the line readable."""
+    if len(points) <= MOST_POINTS:
+        return points
+    return np.array([run.mean(0) for run in np.array_split(points, MOST_POINTS)])
+
+
+def _round_step(span: float) -> float:
+    """The least of 1, 2 or 5 times a power of ten that crosses `span` in six steps."""
+    power = 10.0 ** floor(log10(span / 6))
+    return next(factor * power for factor in (1, 2, 5, 10) if 6 * factor * power >= span * (1 - 1e-9))
