@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import count
 from pathlib import Path
 
 import numpy as np
@@ -71,3 +72,35 @@ class Annotations:
         """The same images, with the objects where `keep` [M] is true."""
         offsets = np.concatenate([[0], np.cumsum(keep)])[self.offsets]
         return replace(self, offsets=offsets, **{name: getattr(self, name)[keep] for name in OBJECT_COLUMNS})
+
+    def with_classes(self, classes: Sequence[str]) -> "Annotations":
+        """Labels that index `classes`, matched by name. Objects of other classes go.
+
+        A class that the source lacks gets a category id beyond all of the source's.
+        """
+        own_ids = dict(zip(self.classes, self.category_ids, strict=True))
+        spare_ids = count(max(self.category_ids, default=0) + 1)
+        category_ids = tuple(own_ids[name] if name in own_ids else next(spare_ids) for name in classes)
+        positions = {name: position for position, name in enumerate(classes)}
+        labels = np.array([positions.get(name, -1) for name in self.classes], np.int64)[self.labels]
+        renamed = replace(self, classes=tuple(classes), category_ids=category_ids, labels=labels)
+        return renamed.keep_objects(labels >= 0)
+
+    def followed_by(self, other: "Annotations") -> "Annotations":
+        """The images of both, which have the same classes. Ids that would clash become 1 to N."""
+        assert self.classes == other.classes
+        columns = {
+            name: np.concatenate([getattr(self, name), getattr(other, name)])
+            for name in (*IMAGE_COLUMNS, *OBJECT_COLUMNS)
+            if name != "image_ids"
+        }
+        ids = [*self.image_ids.tolist(), *other.image_ids.tolist()]
+        distinct = self.image_ids.dtype == other.image_ids.dtype and len(set(ids)) == len(ids)
+        return replace(
+            self,
+            split=f"{self.split}+{other.split}",
+            oriented=self.oriented or other.oriented,
+            image_ids=np.array(ids, self.image_ids.dtype) if distinct else np.arange(1, len(ids) + 1),
+            offsets=np.concatenate([self.offsets, other.offsets[1:] + self.offsets[-1]]),
+            **columns,
+        )

@@ -1,0 +1,52 @@
+"""What a label format must provide."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+from toolbox.data.annotations import Annotations
+
+SEARCH_DEPTH = 3
+"""How many folders below a dataset's path its labels may lie."""
+
+
+class Format(ABC):
+    """A dataset on disk in one label format. Add one with `@FORMATS.register_module(name=...)`.
+
+    `detect` finds the splits and `read` parses one. Choosing splits, matching classes and checking
+    images happen afterwards, in the same way for every format. For a format with a label file per
+    image, `FilePerImage` leaves less to write.
+    """
+
+    name: ClassVar[str]
+    richness: ClassVar[int] = 0  # of several formats in one folder, the highest is read
+    lists_classes: ClassVar[bool] = (
+        False  # whether the files give an order of classes; if not, names are sorted
+    )
+
+    def __init__(
+        self, path: Path, splits: Mapping[str, Any], aliases: Mapping[str, str] | None = None
+    ) -> None:
+        """`splits` maps each name to whatever `read` needs for it; `aliases` maps other names to those."""
+        self.path = path
+        self.splits = splits
+        self.aliases = aliases or {}
+
+    @classmethod
+    @abstractmethod
+    def detect(cls, path: Path) -> Self | None:
+        """The dataset at `path`, an absolute file or folder, or None if that is not in this format.
+
+        Every format is asked about every dataset, so this should look at little. A dataset without
+        splits has one named `all`.
+        """
+
+    @abstractmethod
+    def read(self, split: str) -> Annotations:
+        """The labels of one of `self.splits`, as the files have them. Bad input raises `InputError`."""
+
+    @classmethod
+    def write(cls, path: Path, annotations: Annotations) -> None:
+        """Save labels, without their images, where `detect(path)` finds them. Optional."""
+        raise NotImplementedError(f"The {cls.name} format is read-only.")

@@ -1,0 +1,278 @@
+"""COCO JSON (Lin et al., 2014). Only boxes are read."""
+
+import json
+import logging
+import os
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from toolbox.data.annotations import Annotations
+from toolbox.data.formats.base import Format
+from toolbox.data.formats.coco_layouts import find_splits, image_paths
+from toolbox.data.formats.outlines import UPRIGHT_CORNERS, repair_outlines
+from toolbox.data.formats.parsing import MAX_COORDINATE, file_errors, flag, number, read_text, string_array
+from toolbox.errors import InputError, first_few, one_line
+from toolbox.registry import FORMATS
+
+logger = logging.getLogger(__name__)
+
+
+@FORMATS.register_module(name="coco")
+class Coco(Format):
+    """COCO: a JSON file per split, with horizontal boxes, crowds and a list of classes."""
+
+    name = "coco"
+    richness = 15
+    lists_classes = True
+
+    @classmethod
+    def detect(cls, path: Path) -> Self | None:
+        splits, aliases = find_splits(path)
+        return cls(path, splits, aliases) if splits else None
+
+    def read(self, split: str) -> Annotations:
+        file: Path = self.splits[split]
+        document = _load(file)
+        images, objects, categories = (_Table(file, document, key) for key in _SECTIONS)
+
+        image_ids = images.distinct_ids()
+        owners = objects.positions("image_id", image_ids)
+        if (orphans := np.flatnonzero(owners < 0)).size:
+            if len(orphans) == len(owners):
+                raise InputError(f"{objects.place(0, 'image_id')}: no annotation's image is in 'images'.")
+            logger.warning(
+                "%s: dropped %d annotation(s) whose image_id is not in 'images': %s.",
+                *(file, len(orphans), first_few(dict.fromkeys(objects.rows[i]["image_id"] for i in orphans))),
+            )
+        order = np.argsort(owners, kind="stable")[len(orphans) :]
+
+        classes, labels = _classes(categories, objects)
+        boxes = objects.boxes()[order]
+        boxes[:, 2:] += boxes[:, :2]
+        sizes = np.stack([images.numbers(side, 0) for side in ("width", "height")], 1)
+        numbered = all(isinstance(each, int) for each in image_ids)
+        annotations = Annotations(
+            source=file,
+            format=self.name,
+            split=split,
+            classes=tuple(classes),
+            category_ids=tuple(classes.values()),
+            oriented=False,
+            voc_metrics=False,
+            paths=string_array(image_paths(file, images.each("file_name", _name)), file),
+            image_ids=np.array(image_ids, np.int64)
+            if numbered
+            else string_array([*map(str, image_ids)], file),
+            sizes=sizes.clip(0, MAX_COORDINATE).round().astype(np.int64),
+            offsets=np.searchsorted(owners[order], np.arange(len(image_ids) + 1)),
+            corners=boxes[:, UPRIGHT_CORNERS].reshape(-1, 4, 2),
+            labels=labels[order],
+            crowd=objects.flags("iscrowd")[order],
+            difficult=objects.flags("difficult")[order],
+            areas=objects.numbers("area", np.nan)[order],
+        )
+        return repair_outlines(annotations)
+
+    @classmethod
+    def write(cls, path: Path, annotations: Annotations) -> None:
+        write_labels(path, annotations)
+
+
+_SECTIONS = ("images", "annotations", "categories")
+
+
+def _load(file: Path) -> dict[str, Any]:
+    def without_masks(entry: dict[str, Any]) -> dict[str, Any]:
+        entry.pop("segmentation", None)  # most of a COCO file, and of the memory that parsing it takes
+        return entry
+
+    try:
+        document = json.loads(read_text(file), object_hook=without_masks)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{file}: not valid JSON: {one_line(error)}. Mend it or export it again.") from None
+    if not isinstance(document, dict):
+        raise InputError(
+            f"{file}: holds a list or a value, as a results file does, and not labels."
+            " COCO labels are an object with 'images', 'annotations' and 'categories'."
+        )
+    return document
+
+
+class _Table:
+    """One of a file's three lists, read by column. Rows are looked at singly only if a column is unusual."""
+
+    def __init__(self, file: Path, document: dict[str, Any], section: str) -> None:
+        self.name = f"{file}, {section}"
+        rows = document.get(section)
+        if not isinstance(rows, list):
+            raise InputError(f"{file}: has no list {section!r}. COCO labels have {', '.join(_SECTIONS)}.")
+        for index, row in enumerate(rows):
+            if not isinstance(row, dict):
+                raise InputError(f"{self.name}[{index}]: {row!r:.60} is not an object in braces.")
+        self.rows: list[dict[str, Any]] = rows
+
+    def place(self, index: int, key: str) -> str:
+        return f"{self.name}[{index}].{key}"
+
+    def column(self, key: str) -> list[Any]:
+        return [row.get(key) for row in self.rows]
+
+    def each(self, key: str, convert: Callable[[Any, str], Any]) -> list[Any]:
+        return [convert(row.get(key), self.place(index, key)) for index, row in enumerate(self.rows)]
+
+    def ids(self, key: str) -> list[int | str]:
+        values = self.column(key)
+        plain = all(type(value) is int and abs(value) < 2**63 for value in values)
+        return values if plain else self.each(key, _id)
+
+    def distinct_ids(self) -> list[int | str]:
+        ids = self.ids("id")
+        if repeated := [each for each, times in Counter(ids).items() if times > 1]:
+            raise InputError(f"{self.name}: ids must differ, but these repeat: {first_few(repeated)}.")
+        return ids
+
+    def positions(self, key: str, ids: list[int | str]) -> np.ndarray:
+        """Where each row's `key` stands in `ids`, or -1."""
+        positions = {each: position for position, each in enumerate(ids)}
+        return np.array([positions.get(each, -1) for each in self.ids(key)], np.int64)
+
+    def numbers(self, key: str, default: float) -> np.ndarray:
+        values = _floats(self.column(key), (len(self.rows),))
+        if values is None:
+            values = np.array(
+                self.each(key, lambda value, at: np.nan if value in (None, "") else number(value, at))
+            )
+        return np.where(np.isfinite(values), values, default)
+
+    def flags(self, key: str) -> np.ndarray:
+        values = self.column(key)
+        return np.array(
+            values if all(value in (None, 0, 1) for value in values) else self.each(key, flag), bool
+        )
+
+    def boxes(self) -> np.ndarray:
+        """[M, 4]: x, y, width, height."""
+        boxes = _floats(self.column("bbox"), (len(self.rows), 4))
+        if boxes is None or not (np.abs(boxes) <= MAX_COORDINATE).all():
+            boxes = np.array(self.each("bbox", _box), float).reshape(-1, 4)
+        return boxes
+
+
+def _floats(values: list[Any], shape: tuple[int, ...]) -> np.ndarray | None:
+    try:
+        array = np.array(values, float)
+    except (TypeError, ValueError, OverflowError):
+        return None
+    return array if array.shape == shape else None
+
+
+def _box(value: Any, place: str) -> list[float]:
+    if not isinstance(value, list) or len(value) != 4:
+        raise InputError(f"{place}: expected [x, y, width, height], but found {value!r:.60}.")
+    return [number(each, place) for each in value]
+
+
+def _name(value: Any, place: str) -> str:
+    if type(value) not in (str, int) or not str(value).strip():
+        raise InputError(f"{place}: expected a name, but found {value!r:.60}.")
+    return str(value).strip()
+
+
+def _id(value: Any, place: str) -> int | str:
+    """7, 7.0 and "7" are one id."""
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    if type(value) not in (str, int):
+        raise InputError(f"{place}: expected a whole number or text as an id, but found {value!r:.60}.")
+    text = str(value).strip()
+    whole = len(text) < 20 and text.removeprefix("-").isdecimal() and str(int(text)) == text
+    return int(text) if whole and abs(int(text)) < 2**63 else text
+
+
+def _classes(categories: _Table, objects: _Table) -> tuple[dict[str, int], np.ndarray]:
+    """Each class name's category id, in the file's order, and each object's label."""
+    ids, names = categories.distinct_ids(), categories.each("name", _name)
+    positions = objects.positions("category_id", ids)
+    if (unknown := np.flatnonzero(positions < 0)).size:
+        raise InputError(
+            f"{objects.place(unknown[0], 'category_id')}: {objects.rows[unknown[0]]['category_id']!r} is not"
+            f" among the ids in 'categories' ({first_few(ids)}). {len(unknown)} annotation(s) need mending."
+        )
+    numbers = [each for each in ids if isinstance(each, int)]
+    if len(numbers) < len(ids):
+        numbers = list(range(1, len(ids) + 1))
+    # Roboflow lists an empty parent class, which may have the name of a real one.
+    counts = np.bincount(positions, minlength=len(ids))
+    classes: dict[str, int] = {}
+    used: set[str] = set()
+    for name, category_id, count in zip(names, numbers, counts, strict=True):
+        if count and name in used:
+            logger.warning(
+                "%s: %r is listed twice, so %d object(s) join the first.", categories.name, name, count
+            )
+        elif count or name not in classes:
+            classes[name] = category_id
+            used |= {name} if count else set()
+    labels = {name: label for label, name in enumerate(classes)}
+    return classes, np.array([labels[name] for name in names], np.int64)[positions]
+
+
+def write_labels(path: str | os.PathLike[str], annotations: Annotations) -> None:
+    """Write one COCO file, with image names relative to its folder and a `difficult` key where set.
+
+    A quadrilateral becomes the horizontal box around it.
+    """
+    path = Path(os.path.abspath(path))
+    if annotations.oriented:
+        logger.warning(
+            "%s: %d rotated box(es) are written as horizontal ones.", path, len(annotations.labels)
+        )
+    low = annotations.corners.min(1)
+    extents = annotations.corners.max(1) - low
+    image_ids = annotations.image_ids.tolist()
+    images = [
+        {
+            "id": image_id,
+            "file_name": Path(os.path.relpath(image, path.parent)).as_posix(),
+            "width": w,
+            "height": h,
+        }
+        for image_id, image, (w, h) in zip(
+            image_ids, annotations.paths, annotations.sizes.tolist(), strict=True
+        )
+    ]
+    columns = (
+        annotations.owners,
+        annotations.labels,
+        np.concatenate([low, extents], 1),
+        np.where(np.isnan(annotations.areas), extents.prod(1), annotations.areas),
+        annotations.crowd,
+        annotations.difficult,
+    )
+    objects = [
+        {
+            "id": index,  # from 1, since pycocotools takes 0 for no match
+            "image_id": image_ids[owner],
+            "category_id": annotations.category_ids[label],
+            "bbox": box,
+            "area": area,
+            "iscrowd": int(crowd),
+            **({"difficult": 1} if difficult else {}),
+        }
+        for index, (owner, label, box, area, crowd, difficult) in enumerate(
+            zip(*(column.tolist() for column in columns), strict=True), 1
+        )
+    ]
+    categories = [
+        {"id": int(category_id), "name": name}
+        for category_id, name in zip(annotations.category_ids, annotations.classes, strict=True)
+    ]
+    with file_errors(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(
+            json.dumps({"images": images, "annotations": objects, "categories": categories}), "utf-8"
+        )

@@ -1,0 +1,87 @@
+"""DOTA's text labels (Xia et al., CVPR 2018): `x1 y1 x2 y2 x3 y3 x4 y4 class difficult` on each line."""
+
+import os
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+
+from toolbox.data.annotations import Annotations
+from toolbox.data.formats.parsing import file_errors, number, peek, read_text
+from toolbox.data.formats.per_image import FilePerImage, ImageLabels
+from toolbox.errors import InputError
+from toolbox.registry import FORMATS
+
+_HEADER = re.compile(r"\s*(imagesource|gsd|acquisition dates?)\s*:", re.IGNORECASE)
+_OBJECT = re.compile(r"^[ \t]*(?:[-+]?[\d.]+(?:e[-+]?\d+)?[ \t]+){8}[^\s\d.+-]", re.IGNORECASE | re.MULTILINE)
+_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)")
+_FORM = "A line is 'x1 y1 x2 y2 x3 y3 x4 y4 class difficult', where difficult is 0, 1 or left out."
+
+
+@FORMATS.register_module(name="dota")
+class Dota(FilePerImage):
+    """DOTA: a text file per image, with a quadrilateral, a class and a difficult flag on each line."""
+
+    name = "dota"
+    suffix = ".txt"
+    image_suffix = ".png"
+    oriented = True
+    richness = 20
+
+    @classmethod
+    def recognises(cls, file: Path) -> bool:
+        if file.parent.name.lower() in ("labeltxt", "annfiles"):
+            return True
+        start = peek(file)
+        return bool(_HEADER.match(start) or _OBJECT.search(start))
+
+    def parse(self, file: Path) -> ImageLabels:
+        labels = ImageLabels()
+        for index, line in enumerate(read_text(file).splitlines(), 1):
+            fields = line.split()
+            if not fields or _HEADER.match(line):
+                continue
+            place = f"{file}, line {index}"
+            if len(fields) < 9:
+                raise InputError(f"{place}: {line.strip()!r:.80} has only {len(fields)} field(s). {_FORM}")
+            words, difficult = fields[8:], False
+            if len(words) > 1 and _NUMBER.fullmatch(words[-1]):
+                # The development kit writes 2 for an object that a tile cuts.
+                if float(words[-1]) not in (0, 1, 2):
+                    raise InputError(f"{place}: {words[-1]!r} is not a difficult flag. {_FORM}")
+                difficult = float(words.pop()) != 0
+            if len(words) > 1 and (_NUMBER.fullmatch(words[0]) or len(words) > 8):
+                raise InputError(f"{place}: {line.strip()!r:.80} has too many fields. {_FORM}")
+            labels.add(" ".join(words), [number(field, place) for field in fields[:8]], difficult)
+        return labels
+
+    @classmethod
+    def write(cls, path: Path, annotations: Annotations) -> None:
+        """Fill `path/labelTxt`. The format has no crowds, so they become difficult."""
+        stems = [Path(image).stem for image in annotations.paths]
+        if len(set(stems)) < len(stems):
+            raise InputError(f"{annotations.source}: images share a name, and so would their label files.")
+        ignored = annotations.ignored
+        for image, stem in enumerate(stems):
+            objects = annotations.objects_of(image)
+            names = [annotations.classes[label] for label in annotations.labels[objects]]
+            write_labels(
+                path / "labelTxt" / f"{stem}.txt", annotations.corners[objects], names, ignored[objects]
+            )
+
+
+def write_labels(
+    path: str | os.PathLike[str], corners: np.ndarray, names: Iterable[str], difficult: Iterable[bool]
+) -> None:
+    """Write one label file from `corners` [M, 4, 2], to a thousandth of a pixel."""
+    path, lines = Path(path), []
+    for outline, name, hard in zip(np.reshape(corners, (-1, 8)).tolist(), names, difficult, strict=True):
+        words = name.split()
+        if not 0 < len(words) <= 8 or " ".join(words) != name or (words[1:] and _NUMBER.fullmatch(words[0])):
+            raise InputError(f"{path}: DOTA text cannot hold the class name {name!r}. Rename the class.")
+        numbers = " ".join(f"{round(value, 3):.12g}" for value in outline)
+        lines.append(f"{numbers} {name} {int(hard)}\n")
+    with file_errors(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text("".join(lines), "utf-8")

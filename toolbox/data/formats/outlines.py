@@ -1,0 +1,57 @@
+"""Boxes as files give them, turned into four corners in order around the outline."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+from math import cos, sin
+from os.path import basename
+
+import numpy as np
+
+from toolbox.data.annotations import Annotations
+from toolbox.errors import first_few
+
+logger = logging.getLogger(__name__)
+
+UPRIGHT_CORNERS = [0, 1, 2, 1, 2, 3, 0, 3]
+"""Indices into x1, y1, x2, y2 that give the four corners."""
+
+
+def upright_corners(box: Sequence[float]) -> list[float]:
+    """x1, y1, x2, y2 -> 8 numbers."""
+    return [box[index] for index in UPRIGHT_CORNERS]
+
+
+def rotated_corners(cx: float, cy: float, width: float, height: float, angle: float) -> list[float]:
+    """8 numbers. The angle is in radians, positive clockwise on screen."""
+    corners = []
+    for along, across in ((-0.5, -0.5), (0.5, -0.5), (0.5, 0.5), (-0.5, 0.5)):
+        x, y = along * width, across * height
+        corners += [cx + x * cos(angle) - y * sin(angle), cy + x * sin(angle) + y * cos(angle)]
+    return corners
+
+
+def repair_outlines(annotations: Annotations) -> Annotations:
+    """Mend inverted boxes and quadrilaterals whose sides cross, and log how many there were."""
+    corners = annotations.corners
+    if annotations.oriented:
+        sides = np.roll(corners, -1, 1) - corners
+        following = np.roll(sides, -1, 1)
+        turns = sides[..., 0] * following[..., 1] - sides[..., 1] * following[..., 0]  # [M, 4]
+        faulty = ((turns > 0).sum(1) == 2) & ((turns < 0).sum(1) == 2)
+        spokes = corners[faulty] - corners[faulty].mean(1, keepdims=True)
+        order = np.arctan2(spokes[..., 1], spokes[..., 0]).argsort(1)
+        mended = np.take_along_axis(corners[faulty], order[..., None], 1)
+        finding = "had sides that cross, so their corners were put in order"
+    else:
+        faulty = (corners[:, 0] > corners[:, 2]).any(1)
+        boxes = np.concatenate([corners[faulty].min(1), corners[faulty].max(1)], 1)
+        mended = boxes[:, UPRIGHT_CORNERS].reshape(-1, 4, 2)
+        finding = "were inverted (a negative width or height), so their edges were swapped"
+    if not faulty.any():
+        return annotations
+    images = first_few(map(basename, annotations.paths[np.unique(annotations.owners[faulty])]))
+    logger.warning("%s: %d box(es) %s, in %s.", annotations.source, faulty.sum(), finding, images)
+    corners = corners.copy()
+    corners[faulty] = mended
+    return replace(annotations, corners=corners)

@@ -1,0 +1,72 @@
+"""Checks labels against the headers of their images, so that a fault shows before training starts."""
+
+import logging
+import os
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+from toolbox.data.annotations import Annotations
+from toolbox.data.images import Header, read_header
+from toolbox.data.orientation import turn_points
+from toolbox.errors import InputError, first_few
+
+logger = logging.getLogger(__name__)
+
+_THREADS = 8  # they wait for the disk, so they need no core each
+_CHUNK = 256
+
+
+def reconcile(annotations: Annotations, need_images: bool) -> Annotations:
+    """Give every image that exists its true upright size, and labels that are upright too."""
+    where = f"{annotations.source}, split {annotations.split!r}"
+    paths: list[str] = annotations.paths.tolist()
+    with ThreadPoolExecutor(_THREADS) as pool:
+        chunks = pool.map(_read_headers, (paths[at : at + _CHUNK] for at in range(0, len(paths), _CHUNK)))
+        headers = [header for chunk in chunks for header in chunk]
+
+    missing = [path for path, header in zip(paths, headers, strict=True) if header is None]
+    unreadable = [str(header) for header in headers if isinstance(header, InputError)]
+    if need_images and (missing or unreadable):
+        raise InputError(
+            f"{where}: {len(missing) + len(unreadable)} of {len(paths)} images are missing or unreadable."
+            " Restore them, or remove them from the labels."
+            + (f"\n  Missing: {first_few(missing, 3)}" if missing else "")
+            + "".join(f"\n  {message}" for message in unreadable[:3])
+        )
+
+    sizes, corners = annotations.sizes.copy(), annotations.corners.copy()
+    turned, doubtful, resized = [], [], []
+    for image, (header, (width, height)) in enumerate(zip(headers, sizes.tolist(), strict=True)):
+        if not isinstance(header, Header):
+            continue
+        name, objects = os.path.basename(paths[image]), annotations.objects_of(image)
+        stated = width > 0 and height > 0
+        if stated and (width, height) == header.stored_size != header.size:
+            corners[objects] = turn_points(corners[objects], header.stored_size, header.orientation)
+            turned.append(name)
+        elif stated and (width, height) != header.size:
+            resized.append(f"{name} (labelled {width} x {height}, is {header.size[0]} x {header.size[1]})")
+        elif header.orientation != 1 and (not stated or header.size == header.stored_size):
+            doubtful.append(name)
+        sizes[image] = header.size
+
+    for names, finding in (
+        (turned, "were labelled without their EXIF rotation, so their labels were turned upright"),
+        (doubtful, "have an EXIF rotation that no labelled size confirms; their labels are taken as upright"),
+        (resized, "are not the size that their labels state; the boxes are left as they are, so check them"),
+        (unreadable, "are unreadable, so their labelled sizes are trusted"),
+    ):
+        if names:
+            logger.warning("%s: %d image(s) %s: %s.", where, len(names), finding, first_few(names))
+    return replace(annotations, sizes=sizes, corners=corners)
+
+
+def _read_headers(paths: list[str]) -> list[Header | InputError | None]:
+    """None stands for a file that does not exist."""
+    headers: list[Header | InputError | None] = []
+    for path in paths:
+        try:
+            headers.append(read_header(path) if os.path.exists(path) else None)
+        except InputError as error:
+            headers.append(error)
+    return headers

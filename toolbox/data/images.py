@@ -1,0 +1,214 @@
+"""Decoding: every image, however it comes, becomes upright 8-bit RGB under one policy."""
+
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+from PIL import ExifTags, Image, ImageFile, TiffImagePlugin, UnidentifiedImageError
+
+from toolbox.data.folders import walk
+from toolbox.data.orientation import turn_pixels, turn_size
+from toolbox.errors import InputError, one_line
+
+IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp", ".gif", ".jfif", ".pgm", ".ppm")
+MAX_PIXELS = 50_000**2
+
+_FILE_FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "GIF", "PPM")
+_LARGE = 2**26  # pixels from which memory matters more than time
+_OPENCV_MAX_PIXELS = 2**30
+_STRIP = 2**22  # pixels converted at a time
+_pillow_limit_lock = threading.RLock()
+
+
+class Header(NamedTuple):
+    stored_size: tuple[int, int]  # width and height before EXIF turns the image
+    orientation: int  # EXIF's 1 to 8
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return turn_size(self.stored_size, self.orientation)
+
+
+def read_image(source: str | os.PathLike[str] | Image.Image | np.ndarray) -> np.ndarray:
+    """[H, W, 3] uint8 RGB, upright and writable, from a path, a PIL image or an array.
+
+    An array is [H, W] or [H, W, C]: grey, grey and alpha, RGB or RGBA. Alpha is dropped. Samples that
+    are not 8-bit stay as they are if all lie in 0 to 255, but floats that all lie in 0 to 1 are
+    multiplied by 255. Any other image is stretched from its own least value to its greatest.
+    """
+    if isinstance(source, np.ndarray):
+        return _from_array(source)
+    if isinstance(source, Image.Image):
+        with _blaming(getattr(source, "filename", "") or "the PIL image"):
+            return _from_pillow(source)
+    if not isinstance(source, str | os.PathLike):
+        raise InputError(f"An image is a path, a PIL image or a NumPy array, not {type(source).__name__}.")
+    with _opened(source) as image:
+        if not _needs_opencv(image):
+            return _from_pillow(image)
+        # OpenCV turns a TIFF whatever its flags say.
+        orientation = 1 if image.format == "TIFF" else _orientation(image)
+        return turn_pixels(_decode_with_opencv(source, _is_deep_colour(image)), orientation)
+
+
+def read_header(path: str | os.PathLike[str]) -> Header:
+    with _opened(path) as image:
+        size = image.size
+        if isinstance(image, TiffImagePlugin.TiffImageFile):  # whose size Pillow may have turned already
+            size = image.tag_v2[ExifTags.Base.ImageWidth], image.tag_v2[ExifTags.Base.ImageLength]
+        return Header(size, _orientation(image))
+
+
+def image_size(path: str | os.PathLike[str]) -> tuple[int, int]:
+    """The upright width and height, from the header alone."""
+    return read_header(path).size
+
+
+def is_image(name: str) -> bool:
+    return name.lower().endswith(IMAGE_SUFFIXES)
+
+
+def find_images(folder: str | os.PathLike[str]) -> list[Path]:
+    """Every image in or below `folder`, sorted. Hidden files and `__MACOSX` are passed over."""
+    return sorted(place / name for place, names in walk(Path(folder)) for name in names if is_image(name))
+
+
+@contextmanager
+def _blaming(name: object) -> Iterator[None]:
+    try:
+        yield
+    except (InputError, MemoryError):
+        raise
+    except FileNotFoundError:
+        raise InputError(f"{name}: no such image.") from None
+    except UnidentifiedImageError:
+        kinds = ", ".join(_FILE_FORMATS)
+        raise InputError(f"{name}: damaged, or not a grey or colour image in one of {kinds}.") from None
+    except Exception as error:  # decoders raise nearly every type on damaged bytes
+        raise InputError(f"{name}: cannot read the image: {one_line(error)}. Replace the file.") from error
+
+
+@contextmanager
+def _without_pillow_limit() -> Iterator[None]:
+    """Pillow refuses images as large as aerial scenes, and has only a global setting for that."""
+    with _pillow_limit_lock:
+        limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
+        try:
+            yield
+        finally:
+            Image.MAX_IMAGE_PIXELS = limit
+
+
+@contextmanager
+def _opened(path: str | os.PathLike[str]) -> Iterator[ImageFile.ImageFile]:
+    with _blaming(path), open(path, "rb") as file:
+        file.peek()  # so that threads wait for the disk side by side, not inside the lock
+        with _without_pillow_limit():
+            image = Image.open(file, formats=_FILE_FORMATS)
+        if image.width * image.height > MAX_PIXELS:
+            raise InputError(
+                f"{path}: {image.width} x {image.height} is over the limit of {MAX_PIXELS:,} pixels."
+                " Cut the image into parts."
+            )
+        yield image
+
+
+def _orientation(image: Image.Image) -> int:
+    try:
+        # The PNG subclass would decode all the pixels in search of a late tag.
+        value = Image.Image.getexif(image).get(ExifTags.Base.Orientation)
+    except Exception:  # viewers show a photo with damaged EXIF as it is stored, so it was labelled that way
+        return 1
+    return int(value) if value in range(1, 9) else 1
+
+
+def _is_deep_colour(image: ImageFile.ImageFile) -> bool:
+    return image.mode in ("RGB", "RGBA") and any(
+        layout in str(tile[3]) for tile in image.tile[:1] for layout in (";16B", ";16L", ";16N")
+    )
+
+
+def _needs_opencv(image: ImageFile.ImageFile) -> bool:
+    """Pillow keeps only the high byte of 16-bit colour, and spends four bytes on an RGB pixel."""
+    pixels = image.width * image.height
+    large = pixels >= _LARGE and image.mode in ("RGB", "RGBA")
+    return (large or _is_deep_colour(image)) and pixels <= _OPENCV_MAX_PIXELS
+
+
+def _decode_with_opencv(path: str | os.PathLike[str], deep: bool) -> np.ndarray:
+    flags = cv2.IMREAD_COLOR | cv2.IMREAD_IGNORE_ORIENTATION | (cv2.IMREAD_ANYDEPTH if deep else 0)
+    # Unlike imread, imdecode takes any file name and refuses a truncated JPEG.
+    pixels = cv2.imdecode(np.memmap(path, np.uint8, "r"), flags)
+    if pixels is None:
+        raise OSError("it is truncated or damaged")
+    for rows in _strips(*pixels.shape[:2]):
+        pixels[rows] = cv2.cvtColor(pixels[rows], cv2.COLOR_BGR2RGB)
+    return _from_array(pixels)
+
+
+def _strips(height: int, width: int) -> Iterator[slice]:
+    step = max(1, _STRIP // width)
+    return (slice(top, min(top + step, height)) for top in range(0, height, step))
+
+
+def _from_pillow(image: Image.Image) -> np.ndarray:
+    width, height = image.size
+    if not width or not height:
+        raise OSError("it has no pixels")
+    # Loading a TIFF turns it and removes the tag; loading a PNG may find a tag that the header lacks.
+    orientation = 1 if image.format == "TIFF" else _orientation(image)
+    with _without_pillow_limit() if width * height >= _LARGE else nullcontext():
+        image.load()
+    width, height = image.size
+    if width * height <= _STRIP:
+        return turn_pixels(_from_array(_samples(image).copy()), orientation)
+    first = _samples(image.crop((0, 0, 1, 1)))
+    samples = np.empty((height, width, *first.shape[2:]), first.dtype)
+    for rows in _strips(height, width):
+        samples[rows] = _samples(image.crop((0, rows.start, width, rows.stop)))
+    return turn_pixels(_from_array(samples), orientation)
+
+
+def _samples(image: Image.Image) -> np.ndarray:
+    if image.mode in ("RGB", "L", "F") or image.mode.startswith("I"):
+        return np.asarray(image)
+    # Pillow warns when a palette with transparency goes straight to RGB.
+    return np.asarray(image.convert("RGBA" if image.mode in ("P", "PA") else "RGB"))[..., :3]
+
+
+def _from_array(array: np.ndarray) -> np.ndarray:
+    samples = array[..., None] if array.ndim == 2 else array
+    if samples.ndim != 3 or samples.shape[2] > 4 or not samples.size or samples.dtype.kind not in "buif":
+        raise InputError(
+            "An image array holds numbers as [H, W] or [H, W, C] with 1 to 4 channels,"
+            f" not {array.dtype} as {list(array.shape)}."
+        )
+    samples = samples[..., :3] if samples.shape[2] >= 3 else samples[..., :1]
+    if samples.dtype != np.uint8:
+        samples = _to_8_bits(samples)
+    if samples.shape[2] == 1:
+        return cv2.cvtColor(np.ascontiguousarray(samples), cv2.COLOR_GRAY2RGB)
+    return np.require(samples, requirements=["C", "W"])
+
+
+def _to_8_bits(samples: np.ndarray) -> np.ndarray:
+    strips = list(_strips(*samples.shape[:2]))
+    low, high = np.inf, -np.inf
+    for rows in strips:
+        finite = samples[rows][np.isfinite(samples[rows])]
+        if finite.size:
+            low, high = min(low, float(finite.min())), max(high, float(finite.max()))
+    if low >= 0 and high <= 255:
+        low, high = 0, 1 if high <= 1 and samples.dtype.kind in "bf" else 255
+    elif low == high:
+        low, high = min(low, 0), max(high, 0)
+    scaled = np.empty(samples.shape, np.uint8)
+    for rows in strips:
+        fractions = (samples[rows].astype(np.float64) - low) / (high - low)
+        scaled[rows] = np.rint(255 * np.nan_to_num(fractions, nan=0, posinf=1, neginf=0))
+    return scaled
