@@ -1,0 +1,71 @@
+"""The metrics that a config can name."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import numpy as np
+
+from toolbox.arguments import require
+from toolbox.data.annotations import Annotations
+from toolbox.evaluation.coco import coco_scores
+from toolbox.evaluation.pairs import find_pairs
+from toolbox.evaluation.voc import voc_scores
+from toolbox.registry import METRICS
+from toolbox.structures import Detections
+
+
+class Metric(ABC):
+    """Scores the predictions for a whole split."""
+
+    headline: str
+    """The key of the result that picks the best checkpoint. Higher is better."""
+
+    @abstractmethod
+    def __call__(self, truth: Annotations, predictions: Sequence[Detections]) -> dict[str, Any]:
+        """Plain values, ready for JSON, with None for what is undefined.
+
+        `predictions` has one item for each image of `truth`, in order: on the CPU, in the pixels
+        of the original image, with labels that index `truth.classes`.
+        """
+
+
+@METRICS.register_module()
+class CocoMetric(Metric):
+    """COCO's AP and AR for either box type. `voc` adds VOC's AP; None does so where the format expects it."""
+
+    headline = "mAP"
+
+    def __init__(self, voc: bool | None = None) -> None:
+        self.voc = voc
+
+    def __call__(self, truth: Annotations, predictions: Sequence[Detections]) -> dict[str, Any]:
+        pairs = find_pairs(truth, predictions)
+        cap = int(truth.counts.max(initial=100))
+        scores = coco_scores(truth, pairs, cap)
+        if truth.voc_metrics if self.voc is None else self.voc:
+            scores |= voc_scores(truth, pairs)
+
+        totals = np.bincount(truth.labels[~truth.ignored], minlength=len(truth.classes)).tolist()
+        per_class = {
+            name: {key: _mean(values[[label]]) for key, values in scores.items()} | {"objects": totals[label]}
+            for label, name in enumerate(truth.classes)
+        }
+        means = {key: _mean(values) for key, values in scores.items()}
+        return {**means, "max_detections": cap, "per_class": per_class}
+
+
+@METRICS.register_module()
+class VOCMetric(CocoMetric):
+    """The same figures, led by VOC's AP: that of 2007 for "11points", that of 2012 for "area"."""
+
+    def __init__(self, eval_mode: Literal["11points", "area"] = "11points") -> None:
+        headlines = {"11points": "voc07_AP50", "area": "voc12_AP50"}
+        require(eval_mode in headlines, f"eval_mode is '11points' or 'area', not {eval_mode!r}")
+        super().__init__(voc=True)
+        self.headline = headlines[eval_mode]
+
+
+def _mean(values: np.ndarray) -> float | None:
+    defined = values[~np.isnan(values)]
+    return float(defined.mean()) if len(defined) else None
