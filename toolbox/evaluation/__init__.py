@@ -1,6 +1,17 @@
 """Scores for predictions, and the files that predictions travel in."""
 
 from toolbox.evaluation.metrics import CocoMetric, Metric, VOCMetric
+from toolbox.evaluation.reading import read_predictions
 from toolbox.evaluation.table import metrics_table
+from toolbox.evaluation.writing import prediction_record, write_coco_results, write_dota_submission
 
-__all__ = ["CocoMetric", "Metric", "VOCMetric", "metrics_table"]
+__all__ = [
+    "CocoMetric",
+    "Metric",
+    "VOCMetric",
+    "metrics_table",
+    "prediction_record",
+    "read_predictions",
+    "write_coco_results",
+    "write_dota_submission",
+]

@@ -1,0 +1,131 @@
+"""Turns the detections of overlapping tiles into those of the whole image.
+
+NMS cannot: a piece of an object overlaps the whole too little to be suppressed, and may outscore it.
+Instead, two detections are compared only within the area that both of their tiles see. Those that agree
+there are views of one object, which is reported from a tile that holds all of it, or else joined up.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from toolbox.data.tiling.tile import Tile
+from toolbox.structures import HORIZONTAL, ROTATED, Detections, box_type_of
+
+# The IoU of two views of a thin rotated box falls quickly with a small error in the angle.
+DEFAULT_IOU = {HORIZONTAL.name: 0.5, ROTATED.name: 0.3}
+PAIRS_AT_ONCE = 50_000
+
+
+def merge_detections(
+    tiles: Sequence[Tile],
+    detections: Sequence[Detections],
+    image_size: tuple[int, int],
+    threshold: float | None,
+) -> Detections:
+    device = detections[0].boxes.device
+    parts = [
+        part.to("cpu").transformed(tile.matrix, image_size)
+        for tile, part in zip(tiles, detections, strict=True)
+    ]
+    found = Detections.cat(parts)
+    box_type, boxes = found.box_type, found.boxes.detach().double()
+    threshold = DEFAULT_IOU[box_type.name] if threshold is None else threshold
+    owners = np.repeat(np.arange(len(tiles)), [len(part) for part in parts])
+    windows = np.array([tile.window for tile in tiles], np.float64)
+    extents = HORIZONTAL.clip(box_type.enclosing(boxes), image_size).numpy()
+
+    pairs = _touching_pairs(extents, found.labels.numpy(), owners, windows)
+    cut = _reaches_a_seam(extents, windows[owners], image_size)
+    batches = np.split(pairs, range(PAIRS_AT_ONCE, len(pairs), PAIRS_AT_ONCE))
+    likeness = np.concatenate([_likeness(boxes[b], windows[owners[b]], cut[b], threshold) for b in batches])
+    objects = _group(pairs[np.argsort(-likeness, kind="stable")[: np.count_nonzero(likeness)]], owners)
+    merged = _one_of_each(found, objects, _holds_all(objects, extents, windows[owners]))
+    return merged[merged.scores.argsort(descending=True, stable=True)].to(device)
+
+
+def _touch(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """Whether horizontal boxes [..., 4] share any area."""
+    return ((a[..., :2] < b[..., 2:]) & (b[..., :2] < a[..., 2:])).all(-1)
+
+
+def _touching_pairs(
+    extents: np.ndarray, labels: np.ndarray, owners: np.ndarray, windows: np.ndarray
+) -> np.ndarray:
+    """[P, 2]: detections of one class, from two overlapping tiles, whose extents touch."""
+    members = np.split(np.arange(len(owners)), np.searchsorted(owners, np.arange(1, len(windows))))
+    pairs = [np.zeros((0, 2), np.int64)]
+    for tile in np.unique(owners):
+        for other in np.flatnonzero(_touch(windows[:tile], windows[tile])):
+            a = members[other][_touch(extents[members[other]], windows[tile])]
+            b = members[tile][_touch(extents[members[tile]], windows[other])]
+            rows, columns = np.nonzero((labels[a, None] == labels[b]) & _touch(extents[a, None], extents[b]))
+            pairs.append(np.column_stack([a[rows], b[columns]]))
+    return np.concatenate(pairs)
+
+
+def _reaches_a_seam(extents: np.ndarray, windows: np.ndarray, image_size: tuple[int, int]) -> np.ndarray:
+    """[K]: whether a detection ends, within a model's error, where its tile cuts the image."""
+    gaps = (extents - windows) * [1, 1, -1, -1]
+    error = 2 + 0.05 * np.tile(extents[:, 2:] - extents[:, :2], 2)
+    return ((gaps < error) & (windows != [0, 0, *image_size])).any(1)
+
+
+def _likeness(boxes: Tensor, windows: np.ndarray, cut: np.ndarray, threshold: float) -> np.ndarray:
+    """[P]: how alike the pairs of `boxes` [P, 2, D] are, or 0 where they are different objects."""
+    box_type = box_type_of(boxes)
+
+    def intersection(a: Tensor, b: Tensor) -> np.ndarray:
+        iou = box_type.overlaps(a, b, aligned=True)
+        return (iou / (1 + iou) * (box_type.areas(a) + box_type.areas(b))).numpy()
+
+    low, high = torch.from_numpy(windows[..., :2].max(1)), torch.from_numpy(windows[..., 2:].min(1))
+    seen = intersection(boxes, box_type.from_centres((low + high) / 2, high - low)[:, None]).clip(min=1e-12)
+    shared = intersection(boxes[:, 0], boxes[:, 1])
+    plain_iou = shared / (box_type.areas(boxes).sum(1).numpy() - shared)
+    shared = np.minimum(shared, seen.min(1))  # rotated boxes can overhang their tiles
+    iou = shared / (seen.sum(1) - shared)
+    # The box around a piece can be much smaller than that part of the box around the whole.
+    contained = (cut * shared[:, None] / seen).max(1)
+    # Many boxes look alike in a sliver, so the plain IoU puts the pairs with more evidence first.
+    return np.where(np.maximum(iou, contained) > threshold, iou + plain_iou, 0)
+
+
+def _group(pairs: np.ndarray, owners: np.ndarray) -> np.ndarray:
+    """[K]: the object that each detection shows, numbered from 0, after joining `pairs` in their order.
+
+    An object takes one detection from a tile at most: what the model's NMS kept apart stays apart.
+    """
+    objects = list(range(len(owners)))
+    views = [{tile: index} for index, tile in enumerate(owners.tolist())]
+    for first, second in zip(*pairs.T.tolist(), strict=True):
+        a, b = objects[first], objects[second]
+        if views[a].keys().isdisjoint(views[b]):
+            views[a] |= views[b]
+            for index in views[b].values():
+                objects[index] = a
+    return np.unique(objects, return_inverse=True)[1]
+
+
+def _holds_all(objects: np.ndarray, extents: np.ndarray, windows: np.ndarray) -> np.ndarray:
+    """[K]: whether a detection's tile holds every view of its object, to half a pixel."""
+    outward = np.array([-1, -1, 1, 1])
+    reach = np.full_like(extents, -np.inf)
+    np.maximum.at(reach, objects, extents * outward)
+    return (reach[objects] <= windows * outward + 0.5).all(1)
+
+
+def _one_of_each(found: Detections, objects: np.ndarray, whole: np.ndarray) -> Detections:
+    """Each object's best whole view, or without one its best piece, with a box around all the pieces."""
+    order = np.lexsort((-found.scores.detach().double().numpy(), ~whole, objects))
+    _, starts, counts = np.unique(objects[order], return_index=True, return_counts=True)
+    best = found[torch.from_numpy(order[starts])]
+    box_type, boxes, in_pieces = found.box_type, best.boxes.clone(), ~whole[order[starts]] & (counts > 1)
+    for count in np.unique(counts[in_pieces]):
+        rows = np.flatnonzero(in_pieces & (counts == count))
+        pieces = found.boxes[order[starts[rows, None] + np.arange(count)]].double()
+        boxes[rows] = box_type.from_corners(box_type.corners(pieces).flatten(1, 2)).to(boxes.dtype)
+    return replace(best, boxes=boxes)

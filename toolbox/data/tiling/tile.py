@@ -1,0 +1,41 @@
+"""One window on a large image."""
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+import torch
+
+
+@dataclass(frozen=True)
+class Tile:
+    window: tuple[int, int, int, int]  # x1, y1, x2, y2 in pixels of the large image
+    scale: float = 1.0  # pixels of the tile per pixel of the large image
+
+    @property
+    def size(self) -> tuple[int, int]:
+        """Width and height of what `cut` returns."""
+        x1, y1, x2, y2 = self.window
+        return max(round((x2 - x1) * self.scale), 1), max(round((y2 - y1) * self.scale), 1)
+
+    @property
+    def matrix(self) -> torch.Tensor:
+        """[3, 3]: from the tile's pixels to the large image's, exact although `size` is rounded."""
+        (x1, y1, x2, y2), (width, height) = self.window, self.size
+        rows = [[(x2 - x1) / width, 0, x1], [0, (y2 - y1) / height, y1], [0, 0, 1]]
+        return torch.tensor(rows, dtype=torch.float64)
+
+    def cut(self, image: np.ndarray) -> np.ndarray:
+        """From `image` [H, W, ...]: a view at scale 1, or else a resized copy of the window alone."""
+        x1, y1, x2, y2 = self.window
+        pixels = image[y1:y2, x1:x2]
+        if self.size == (x2 - x1, y2 - y1):
+            return pixels
+        return cv2.resize(
+            pixels, self.size, interpolation=cv2.INTER_AREA if self.scale < 1 else cv2.INTER_LINEAR
+        )
+
+    def locate(self, points: np.ndarray) -> np.ndarray:
+        """Points [..., 2] of the large image, in the tile's pixels."""
+        low, high = np.reshape(self.window, (2, 2))
+        return (points - low) * self.size / (high - low)
