@@ -1,5 +1,6 @@
 """Intersection over union."""
 
+import torch
 from torch import Tensor
 
 from toolbox.ops import backends
@@ -27,7 +28,18 @@ def box_iou_rotated(a: Tensor, b: Tensor, aligned: bool = False) -> Tensor:
     a, b = _checked_pair(a, b, 5, aligned)
     if aligned:
         return portable.rotated_iou(a, b)
-    return backends.select(a.device).pairwise_rotated_iou(a.detach(), b.detach())
+    return _pairwise_rotated_iou(a.detach(), b.detach())
+
+
+# As a registered operator, a kernel is one opaque step to torch.compile and to fake tensors.
+@torch.library.custom_op("toolbox::pairwise_rotated_iou", mutates_args=())
+def _pairwise_rotated_iou(a: Tensor, b: Tensor) -> Tensor:
+    return backends.select(a.device).pairwise_rotated_iou(a, b)
+
+
+@_pairwise_rotated_iou.register_fake
+def _(a: Tensor, b: Tensor) -> Tensor:
+    return a.new_empty(a.shape[0], b.shape[0])
 
 
 def _checked_pair(a: Tensor, b: Tensor, columns: int, aligned: bool) -> tuple[Tensor, Tensor]:

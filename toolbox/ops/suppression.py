@@ -22,7 +22,7 @@ def nms_rotated(boxes: Tensor, scores: Tensor, iou_threshold: float, labels: Ten
     ``[N]``, only boxes of one label compete.
     """
     check_shape("boxes", boxes, "N", 5)
-    return _suppress(backends.select(boxes.device).rotated_survivors, boxes, scores, iou_threshold, labels)
+    return _suppress(_rotated_survivors, boxes, scores, iou_threshold, labels)
 
 
 def _suppress(
@@ -51,6 +51,16 @@ def _suppress(
     kept = torch.empty_like(order, dtype=torch.bool)
     kept[order] = survivors(boxes.detach()[order].to(working_dtype(boxes)), class_sizes, float(iou_threshold))
     return ranking[kept[ranking]]
+
+
+@torch.library.custom_op("toolbox::rotated_survivors", mutates_args=())
+def _rotated_survivors(boxes: Tensor, class_sizes: list[int], threshold: float) -> Tensor:
+    return backends.select(boxes.device).rotated_survivors(boxes, class_sizes, threshold)
+
+
+@_rotated_survivors.register_fake
+def _(boxes: Tensor, class_sizes: list[int], threshold: float) -> Tensor:
+    return boxes.new_empty(boxes.shape[0], dtype=torch.bool)
 
 
 def _horizontal_survivors(boxes: Tensor, class_sizes: list[int], threshold: float) -> Tensor:

@@ -1,5 +1,8 @@
 """The implementations behind the rotated operators, and the choice among them."""
 
+import functools
+import importlib.util
+import warnings
 from typing import Protocol
 
 import torch
@@ -24,4 +27,31 @@ class Backend(Protocol):
 
 
 def select(device: torch.device) -> Backend:
+    """The fastest backend for ``device``. numba and Triton are slow to import, so they wait until here."""
+    if device.type == "cpu":
+        from toolbox.ops.backends import cpu
+
+        return cpu
+    if device.type == "cuda" and _triton_runs_on(device):
+        from toolbox.ops.backends import cuda
+
+        return cuda
     return portable
+
+
+@functools.cache
+def _triton_runs_on(device: torch.device) -> bool:
+    if importlib.util.find_spec("triton") is None or not torch.cuda.is_available():
+        return False
+    if torch.cuda.get_device_capability(device) < (7, 0):
+        return False
+    try:
+        from toolbox.ops.backends import cuda
+
+        box = torch.ones(1, 5, dtype=torch.float32, device=device)
+        cuda.pairwise_rotated_iou(box, box)
+    # Triton builds its launcher with the system's C compiler, which slim containers lack.
+    except Exception as error:
+        warnings.warn(f"Triton cannot run here, so rotated boxes use plain torch: {error}", stacklevel=2)
+        return False
+    return True

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-# Lengths and areas below this count as zero. Its square, which a quotient's gradient divides by, fits float32.
+# Lengths and areas below this count as zero. Its square, which gradients divide by, still fits float32.
 TINY = 1e-18
 
 
@@ -86,8 +86,10 @@ def all_pairs(iou: Callable[[Tensor, Tensor], Tensor], a: Tensor, b: Tensor) -> 
     out = a.new_empty(len(a), len(b))
     for i in range(0, len(a), rows):
         for j in range(0, len(b), columns):
-            values = iou(a.narrow(0, i, min(rows, len(a) - i)).unsqueeze(1), b[j : j + columns])
-            torch.nan_to_num(values, out=out[i : i + rows, j : j + columns])
+            # narrow, because Python's slicing of a fake CUDA tensor asks for a real device.
+            height, width = min(rows, len(a) - i), min(columns, len(b) - j)
+            values = iou(a.narrow(0, i, height).unsqueeze(1), b.narrow(0, j, width))
+            out.narrow(0, i, height).narrow(1, j, width).copy_(values.nan_to_num_())
     return out
 
 
@@ -118,42 +120,42 @@ def pool_rotated(
 ) -> Tensor:
     """Each bin is a weighted sum of pixels, which ``embedding_bag`` forms without storing the samples."""
     _, channels, height, width = features.shape
-    pixels = features.permute(0, 2, 3, 1).flatten(0, 2).contiguous()
-    x, y, share = _sample_points(boxes, size, sampling_ratio)
-    inside = (x >= -1) & (x <= width) & (y >= -1) & (y <= height)
-    columns, column_weights = _neighbours(x.where(inside, 0), width)
-    rows, row_weights = _neighbours(y.where(inside, 0), height)
-    index = (images.view(-1, 1, 1, 1, 1, 1, 1) * height + rows.unsqueeze(-1)) * width + columns.unsqueeze(-2)
-    weight = (row_weights * share.where(inside, 0).unsqueeze(-1)).unsqueeze(-1) * column_weights.unsqueeze(-2)
-    index, weight = index.flatten(3).flatten(0, 2), weight.flatten(3).flatten(0, 2).to(pixels.dtype)
-    bins = functional.embedding_bag(index, pixels, per_sample_weights=weight, mode="sum")
-    return bins.view(len(boxes), *size, channels).permute(0, 3, 1, 2).contiguous()
+    rows, columns = size
+    bin_width, bin_height = boxes[:, 2] / columns, boxes[:, 3] / rows
+    across, down = _sample_count(bin_width, sampling_ratio), _sample_count(bin_height, sampling_ratio)
 
+    # One flat list of samples, bin after bin. Telling torch its length, where known, saves a host sync.
+    counts = (across * down).unsqueeze(1).expand(-1, rows * columns).flatten()
+    starts = counts.cumsum(0) - counts
+    length = len(counts) * sampling_ratio**2 if sampling_ratio > 0 else None
+    cell = torch.repeat_interleave(counts, output_size=length)
+    sample = torch.arange(len(cell), device=cell.device) - starts[cell]
+    roi, row, column = cell // (rows * columns), cell // columns % rows, cell % columns
+    across, down, dtype = across[roi], down[roi], boxes.dtype
 
-def _sample_points(
-    boxes: Tensor, size: tuple[int, int], sampling_ratio: int
-) -> tuple[Tensor, Tensor, Tensor]:
-    """``x``, ``y`` and share of its bin for each sample: ``[K, rows, columns, samples down, across]``."""
-    cx, cy, width, height, angle = boxes.view(-1, 1, 1, 1, 1, 5).unbind(-1)
-    v, v_share = _sample_offsets(height.flatten(), size[0], sampling_ratio)
-    u, u_share = _sample_offsets(width.flatten(), size[1], sampling_ratio)
-    v, v_share = v.unsqueeze(2).unsqueeze(4), v_share.unsqueeze(2).unsqueeze(4)
-    u, u_share = u.unsqueeze(1).unsqueeze(3), u_share.unsqueeze(1).unsqueeze(3)
+    u = bin_width[roi] * (column.to(dtype) - columns / 2 + ((sample % across).to(dtype) + 0.5) / across)
+    v = bin_height[roi] * (row.to(dtype) - rows / 2 + ((sample // across).to(dtype) + 0.5) / down)
+    cx, cy, _, _, angle = boxes[roi].unbind(1)
     cos, sin = angle.cos(), angle.sin()
-    return cx + (u * cos - v * sin), cy + (u * sin + v * cos), u_share * v_share
+    x, y = cx + (u * cos - v * sin), cy + (u * sin + v * cos)
+    inside = (x >= -1) & (x <= width) & (y >= -1) & (y <= height)
+    pixel_x, weight_x = _neighbours(x.where(inside, 0), width)
+    pixel_y, weight_y = _neighbours(y.where(inside, 0), height)
+    index = (images[roi].view(-1, 1, 1) * height + pixel_y.unsqueeze(2)) * width + pixel_x.unsqueeze(1)
+    share = inside.to(dtype) / (across * down)
+    weight = (share.view(-1, 1, 1) * weight_y.unsqueeze(2) * weight_x.unsqueeze(1)).to(features.dtype)
+
+    pixels = features.permute(0, 2, 3, 1).flatten(0, 2).contiguous()
+    bins = functional.embedding_bag(
+        index.flatten(), pixels, 4 * starts, per_sample_weights=weight.flatten(), mode="sum"
+    )
+    return bins.view(len(boxes), rows, columns, channels).permute(0, 3, 1, 2).contiguous()
 
 
-def _sample_offsets(length: Tensor, bins: int, sampling_ratio: int) -> tuple[Tensor, Tensor]:
-    """Offsets ``[K, bins, S]`` from the centre along one side, and shares ``[K, 1, S]`` that pad with 0."""
-    step = length.view(-1, 1, 1) / bins
+def _sample_count(length: Tensor, sampling_ratio: int) -> Tensor:
     if sampling_ratio > 0:
-        count, most = torch.full_like(step, sampling_ratio), sampling_ratio
-    else:
-        count = step.ceil().nan_to_num(0, 0, 0)
-        most = max(1, int(count.max())) if len(count) else 1
-    sample = torch.arange(most, device=length.device, dtype=length.dtype)
-    start = torch.arange(bins, device=length.device, dtype=length.dtype).unsqueeze(1) - bins / 2
-    return step * (start + (sample + 0.5) / count.clamp(min=1)), (sample < count) / count.clamp(min=1)
+        return torch.full_like(length, sampling_ratio, dtype=torch.long)
+    return length.nan_to_num(0, 0, 0).ceil().relu().long()
 
 
 def _neighbours(position: Tensor, extent: int) -> tuple[Tensor, Tensor]:
