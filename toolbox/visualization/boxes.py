@@ -74,6 +74,6 @@ def _enlarged(image: np.ndarray, min_side: int) -> np.ndarray:
 
 
 def _line_widths(corners: np.ndarray, longer_side: int) -> np.ndarray:
-    """[K] pixels: wide enough to see when the whole picture is on a screen, unless that would fill the box."""
+    """[K] pixels: wide enough to see with the whole picture on a screen, unless that would fill the box."""
     shorter_sides = np.linalg.norm(corners[:, 1:3] - corners[:, :2], axis=-1).min(1)
     return np.minimum(1.3 + longer_side / 900, shorter_sides / 16).round().clip(1).astype(int)

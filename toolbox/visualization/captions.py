@@ -8,32 +8,39 @@ from toolbox.visualization.colours import Colour, class_colour, ink_on
 from toolbox.visualization.text import text_mask
 
 SMALLEST_TEXT = 11  # pixels to the em
+WIDEST_CAPTION = 16  # ems
 MOST_CAPTIONS = 300
 MOST_HIDDEN = 0.4  # the share of a box that captions may cover
-CROWD = 60  # beyond this many boxes, a caption is left out rather than laid over any of them
+CROWD = 40  # beyond this many boxes, a caption needs clear ground around it, or it could belong to any
 
 
 def draw_captions(
     picture: np.ndarray, corners: np.ndarray, labels: Sequence[int], texts: Sequence[str], widths: np.ndarray
 ) -> np.ndarray:
-    """Caption boxes [K, 4, 2] with lines of `widths` [K] in place, earlier ones first. Returns [K]: which got one.
+    """Caption boxes [K, 4, 2] in place, earlier ones first, and return [K]: which got a caption.
 
+    `widths` [K] are those of the boxes' lines.
     A caption lies inside the picture, covers no other caption, and leaves most of every box in sight.
     """
     limits = np.array(picture.shape[1::-1])
     extents = np.hstack([corners.min(1).clip(0, limits), corners.max(1).clip(0, limits)])
     sides = extents[:, 2:] - extents[:, :2]
-    size = round(max(SMALLEST_TEXT, min(limits.max() / 45 + 4, np.median(sides.max(1)) / 3)))
-    spare = sides.prod(1) * (MOST_HIDDEN if len(corners) <= CROWD else 0.1)
+    size = round(max(SMALLEST_TEXT, min(limits.max() / 60 + 6, np.median(sides.max(1)) / 3)))
+    spare = sides.prod(1) * MOST_HIDDEN
+    clearance = np.array([-1, -1, 1, 1]) * 2 * size * (len(corners) > CROWD)
     taken = np.zeros((0, 4))
     captioned = np.zeros(len(corners), bool)
     for index, text in enumerate(texts[:MOST_CAPTIONS]):
-        mask = _fitted(text, size, limits[0])
+        mask = _fitted(text, size, min(limits[0], WIDEST_CAPTION * size))
         places = _places(corners[index], np.array(mask.shape[::-1]), widths[index] / 2, limits)
         hidden = _shared_areas(places, extents)
-        free = (hidden <= spare).all(1) & ~_shared_areas(places, taken).any(1)
+        near = _shared_areas(places + clearance, extents)
+        near[:, index] = hidden[:, index]
+        free = (near <= spare).all(1) & ~_shared_areas(places, taken).any(1)
         if free.any():
-            best = free.argmax()
+            # A later place must hide a good deal less to be worth the inconsistency.
+            cost = hidden.sum(1) / mask.size + 0.15 * np.arange(len(places))
+            best = np.where(free, cost, np.inf).argmin()
             _stamp(picture, mask, places[best, 0], places[best, 1], class_colour(labels[index]))
             taken, spare = np.vstack([taken, places[best]]), spare - hidden[best]
             captioned[index] = True

@@ -65,7 +65,7 @@ def _chart(title: str, curves: dict[str, np.ndarray], end: float) -> Chart:
     for index, (name, split, term) in enumerate(zip(curves, splits, terms, strict=True)):
         points = ((thinned[name] - [0, top]) / [end, -span] * 100).clip(-1000, 100).round(2).tolist()
         colour = distinct.index(term) if len(distinct) > 1 else index
-        label = f"{split} {term}" if mixed else term
+        label = (f"{split} " if mixed else "") + term.removeprefix("loss_")
         lines.append(Line(label, colour, mixed and split == "val", points, curves[name][-1, 1]))
     iterations = range(0, int(end) + 1, max(1, round(_round_step(end))))
     return Chart(
@@ -77,7 +77,7 @@ def _chart(title: str, curves: dict[str, np.ndarray], end: float) -> Chart:
 
 
 def _thinned(points: np.ndarray) -> np.ndarray:
-    """Long curves become the means of runs of neighbours, which keeps the page small and the line readable."""
+    """Long curves become the means of runs of neighbours, which keeps the page small and readable."""
     if len(points) <= MOST_POINTS:
         return points
     return np.array([run.mean(0) for run in np.array_split(points, MOST_POINTS)])

@@ -41,7 +41,7 @@ def render_report(
         scores={name: value for name, value in scores.items() if name not in headlines},
         tables={name: _table(rows) for name, rows in metrics.items() if isinstance(rows, Mapping) and rows},
         charts=lay_out_charts(curves),
-        samples=[(name, _data_url(picture)) for name, picture in samples],
+        samples=[(name, _data_url(picture), picture.shape[1]) for name, picture in samples],
     )
     # A file name that is not UTF-8 reaches Python with surrogates, which could not be written.
     return page.encode(errors="replace").decode()

@@ -8,7 +8,7 @@ PAPER = 255
 
 
 def contact_sheet(pictures: Sequence[np.ndarray], columns: int) -> np.ndarray:
-    """The pictures row by row with white gaps between them, each at its own size in the middle of its cell."""
+    """The pictures row by row with white gaps between them, each unscaled in the middle of its cell."""
     if not len(pictures) or columns < 1:
         raise ValueError(f"A sheet needs a picture and a column, not {len(pictures)} and {columns}.")
     columns = min(columns, len(pictures))

@@ -21,7 +21,7 @@ BUNDLED_FONTS = {
 
 @lru_cache(maxsize=1024)
 def text_mask(text: str, size: int) -> np.ndarray:
-    """[H, W] ink from 0 to 255 for one line at `size` pixels to the em, with a margin. H depends on `size` alone."""
+    """[H, W] ink from 0 to 255 for one line at `size` pixels to the em, with a margin around it."""
     runs = [(_font(path, size), run) for path, run in _runs(text)]
     x = margin = round(0.3 * size)
     width = ceil(sum(font.getlength(run) for font, run in runs)) + 2 * margin
@@ -43,14 +43,18 @@ def _runs(text: str) -> list[tuple[str, str]]:
 def _font_with(character: str) -> str | None:
     path = next((path for path in _font_files() if _has_glyph(path, character)), None)
     if path is None:
-        # The words do not vary, so Python shows them once.
-        warnings.warn(
-            "No installed font has every character of the class names, so some are drawn as empty boxes. "
-            "Install a font for their script, such as `apt-get install fonts-noto-core`; for Chinese, "
-            "Japanese or Korean, `pip install noto-cjk-sans-jp-regular`.",
-            stacklevel=1,
-        )
+        _warn_once()
     return path
+
+
+@cache
+def _warn_once() -> None:
+    warnings.warn(
+        "No installed font has every character of the class names, so some are drawn as empty boxes. "
+        "Install a font for their script, such as `apt-get install fonts-noto-core`; for Chinese, "
+        "Japanese or Korean, `pip install noto-cjk-sans-jp-regular`.",
+        stacklevel=1,
+    )
 
 
 def _font_files() -> Iterator[str]:

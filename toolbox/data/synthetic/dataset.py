@@ -1,5 +1,6 @@
 """Scenes written to disk in the layout of a public dataset, so that they are read like any other."""
 
+import glob
 import json
 from collections.abc import Mapping
 from pathlib import Path
@@ -24,7 +25,7 @@ def write_scenes(
     """Write `splits[name]` scenes of `size` (width, height) for each split, and return the folder.
 
     The layout is COCO's, or DOTA's when `rotated`. A scene depends only on the seed, its split's name and
-    its index, so a longer split begins with a shorter one.
+    its index, so a longer split begins with a shorter one. Scenes written there before are replaced.
     """
     if min(size) < SMALLEST_SIDE:
         raise InputError(f"Scenes are at least {SMALLEST_SIDE} pixels a side, not {size[0]} x {size[1]}.")
@@ -33,6 +34,9 @@ def write_scenes(
         for split, count in splits.items():
             images = folder / split / "images" if rotated else folder / split
             images.mkdir(parents=True, exist_ok=True)
+            # DOTA's layout has no index, so what is left of a longer split would count as part of this one.
+            for stale in list((folder / split).rglob(f"{glob.escape(split)}_{'[0-9]' * 5}.*")):
+                stale.unlink()
             scenes = {}
             for index in range(count):
                 rng = np.random.default_rng([seed, index, *split.encode()])

@@ -2,6 +2,7 @@
 
 from colorsys import hsv_to_rgb
 from dataclasses import dataclass
+from functools import cached_property
 
 import cv2
 import numpy as np
@@ -10,6 +11,8 @@ from toolbox.data.synthetic.shapes import COMPACT, ELONGATED
 
 MOST_OBJECTS = 6
 SUPERSAMPLING = 8
+_PAINTS = "e76f51 ee9b4a e2b33c 7fb069 2a9d8f 3fa7d6 4a6fc4 8367c7 d9669b 35566b"
+PAINTS = np.array([list(bytes.fromhex(paint)) for paint in _PAINTS.split()])
 UNIT_BOX = np.array([[-0.5, -0.5], [0.5, -0.5], [0.5, 0.5], [-0.5, 0.5]])
 
 
@@ -18,6 +21,14 @@ class Shape:
     label: int
     outline: np.ndarray  # [P, 2] pixels
     corners: np.ndarray  # [4, 2] pixels, clockwise on screen: the box that touches the outline on every side
+
+    @cached_property
+    def _ground(self) -> np.ndarray:
+        """The box, grown by a tenth."""
+        return (1.1 * self.corners - 0.025 * self.corners.sum(0)).astype(np.float32)
+
+    def crowds(self, other: "Shape") -> bool:
+        return cv2.intersectConvexConvex(self._ground, other._ground)[0] > 0
 
 
 def class_names(rotated: bool) -> list[str]:
@@ -30,10 +41,10 @@ def make_scene(
     """An RGB image of `size` (width, height), and the shapes in it. They are whole and do not touch."""
     image = _background(rng, size)
     shapes = _arrange(rng, size, rotated)
-    # Hues are spread around the wheel, and drawn without regard to the class.
-    hues = rng.random() + rng.permutation(MOST_OBJECTS) / MOST_OBJECTS
-    for shape, hue in zip(shapes, hues, strict=False):
-        _fill(image, shape.outline, _colour(hue, rng.uniform(0.5, 0.68), rng.uniform(0.74, 0.92)))
+    # Paints are dealt without regard to the class.
+    paints = rng.permutation(PAINTS) + rng.integers(-12, 13, PAINTS.shape)
+    for shape, paint in zip(shapes, paints.astype(np.uint8), strict=False):
+        _fill(image, shape.outline, paint)
     return image, shapes
 
 
@@ -44,7 +55,7 @@ def _arrange(rng: np.random.Generator, size: tuple[int, int], rotated: bool) -> 
         # The class is kept through the tries, or those that fit more easily would be commoner.
         label = int(rng.integers(len(class_names(rotated))))
         tries = (_random_shape(rng, label, size, rotated) for _ in range(12))
-        shape = next((new for new in tries if not any(_too_close(new, old) for old in shapes)), None)
+        shape = next((new for new in tries if not any(map(new.crowds, shapes))), None)
         if shape is None:
             break
         shapes.append(shape)
@@ -66,16 +77,12 @@ def _random_shape(rng: np.random.Generator, label: int, size: tuple[int, int], r
     return Shape(label, outline + centre, corners + centre)
 
 
-def _too_close(a: Shape, b: Shape) -> bool:
-    """Whether the boxes meet once each has grown by a tenth."""
-    grown = [(1.1 * box - 0.025 * box.sum(0)).astype(np.float32) for box in (a.corners, b.corners)]
-    return cv2.intersectConvexConvex(*grown)[0] > 0
-
-
 def _background(rng: np.random.Generator, size: tuple[int, int]) -> np.ndarray:
     """A wash of neighbouring pastels, with faint arcs and specks that are no object."""
     hue = rng.random()
-    tints = [_colour(hue + 0.25 * h, 0.04 + 0.16 * s, 0.9 + 0.09 * v) for h, s, v in rng.random((9, 3))]
+    tints = [
+        _colour(hue + 0.2 * h, 0.04 + 0.11 * s, 0.93 + 0.05 * v) for h, s, v in rng.random((9, 3)).tolist()
+    ]
     image = cv2.resize(np.array(tints, np.uint8).reshape(3, 3, 3), size, interpolation=cv2.INTER_CUBIC)
     clutter, side = image.copy(), min(size)
     for x, y, radius in (rng.random((3, 3)) * [*size, side] + [0, 0, side / 2]).astype(int).tolist():
@@ -85,15 +92,14 @@ def _background(rng: np.random.Generator, size: tuple[int, int]) -> np.ndarray:
     return cv2.addWeighted(image, 0.5, clutter, 0.5, 0)
 
 
-def _fill(image: np.ndarray, outline: np.ndarray, colour: tuple[int, ...]) -> None:
-    """Paint each pixel by the share of it that the outline covers. OpenCV's own anti-aliasing fattens shapes."""
+def _fill(image: np.ndarray, outline: np.ndarray, paint: np.ndarray) -> None:
+    """Paint each pixel by the share that the outline covers. OpenCV's anti-aliasing fattens shapes."""
     (left, top), (right, bottom) = np.floor(outline.min(0)).astype(int), np.ceil(outline.max(0)).astype(int)
     patch = image[top:bottom, left:right]
     fine = np.zeros(np.multiply(patch.shape[:2], SUPERSAMPLING), np.uint8)
     cv2.fillPoly(fine, [((outline - [left, top]) * SUPERSAMPLING).astype(np.int32)], 255)
     cover = cv2.resize(fine, patch.shape[1::-1], interpolation=cv2.INTER_AREA) / np.float32(255)
-    paint = np.tile(np.array(colour, np.uint8), (*cover.shape, 1))
-    patch[:] = cv2.blendLinear(paint, patch, cover, 1 - cover)
+    patch[:] = cv2.blendLinear(np.tile(paint, (*cover.shape, 1)), patch, cover, 1 - cover)
 
 
 def _colour(hue: float, saturation: float, value: float) -> tuple[int, ...]:
