@@ -45,15 +45,16 @@ def read_image(source: str | os.PathLike[str] | Image.Image | np.ndarray) -> np.
         return _from_array(source)
     if isinstance(source, Image.Image):
         with _blaming(getattr(source, "filename", "") or "the PIL image"):
-            return _from_pillow(source)
+            orientation = _orientation_left(source)
+            return turn_pixels(_from_array(_decode_with_pillow(source)), orientation)
     if not isinstance(source, str | os.PathLike):
         raise InputError(f"An image is a path, a PIL image or a NumPy array, not {type(source).__name__}.")
     with _opened(source) as image:
-        if not _needs_opencv(image):
-            return _from_pillow(image)
-        # OpenCV turns a TIFF whatever its flags say.
-        orientation = 1 if image.format == "TIFF" else _orientation(image)
-        return turn_pixels(_decode_with_opencv(source, _is_deep_colour(image)), orientation)
+        orientation = _orientation_left(image)
+        samples = _decode_with_opencv(image, source) if _needs_opencv(image) else _decode_with_pillow(image)
+        image.close()  # frees Pillow's copy before the next one is made
+    samples = _from_array(samples)
+    return turn_pixels(samples, orientation)
 
 
 def read_header(path: str | os.PathLike[str]) -> Header:
@@ -127,6 +128,11 @@ def _orientation(image: Image.Image) -> int:
     return int(value) if value in range(1, 9) else 1
 
 
+def _orientation_left(image: Image.Image) -> int:
+    """The turn that remains after decoding: both decoders turn a TIFF by themselves."""
+    return 1 if image.format == "TIFF" else _orientation(image)
+
+
 def _is_deep_colour(image: ImageFile.ImageFile) -> bool:
     return image.mode in ("RGB", "RGBA") and any(
         layout in str(tile[3]) for tile in image.tile[:1] for layout in (";16B", ";16L", ";16N")
@@ -140,15 +146,22 @@ def _needs_opencv(image: ImageFile.ImageFile) -> bool:
     return (large or _is_deep_colour(image)) and pixels <= _OPENCV_MAX_PIXELS
 
 
-def _decode_with_opencv(path: str | os.PathLike[str], deep: bool) -> np.ndarray:
-    flags = cv2.IMREAD_COLOR | cv2.IMREAD_IGNORE_ORIENTATION | (cv2.IMREAD_ANYDEPTH if deep else 0)
-    # Unlike imread, imdecode takes any file name and refuses a truncated JPEG.
-    pixels = cv2.imdecode(np.memmap(path, np.uint8, "r"), flags)
+def _decode_with_opencv(image: ImageFile.ImageFile, path: str | os.PathLike[str]) -> np.ndarray:
+    depth = cv2.IMREAD_ANYDEPTH if _is_deep_colour(image) else 0
+    flags = cv2.IMREAD_COLOR | cv2.IMREAD_IGNORE_ORIENTATION | depth
+    if image.draft("RGB", (1, 1)):
+        # OpenCV fills a truncated JPEG with grey. Pillow objects, and at an eighth of the size it is quick.
+        image.load()
+    name = os.fspath(path)
+    # imread spares a copy of the file in memory, but fails on a turned TIFF and on some systems' file names.
+    pixels = cv2.imread(name, flags) if name.isascii() and _orientation(image) == 1 else None
+    if pixels is None:
+        pixels = cv2.imdecode(np.fromfile(name, np.uint8), flags)
     if pixels is None:
         raise OSError("it is truncated or damaged")
     for rows in _strips(*pixels.shape[:2]):
         pixels[rows] = cv2.cvtColor(pixels[rows], cv2.COLOR_BGR2RGB)
-    return _from_array(pixels)
+    return pixels
 
 
 def _strips(height: int, width: int) -> Iterator[slice]:
@@ -156,22 +169,20 @@ def _strips(height: int, width: int) -> Iterator[slice]:
     return (slice(top, min(top + step, height)) for top in range(0, height, step))
 
 
-def _from_pillow(image: Image.Image) -> np.ndarray:
+def _decode_with_pillow(image: Image.Image) -> np.ndarray:
     width, height = image.size
     if not width or not height:
         raise OSError("it has no pixels")
-    # Loading a TIFF turns it and removes the tag; loading a PNG may find a tag that the header lacks.
-    orientation = 1 if image.format == "TIFF" else _orientation(image)
     with _without_pillow_limit() if width * height >= _LARGE else nullcontext():
         image.load()
     width, height = image.size
     if width * height <= _STRIP:
-        return turn_pixels(_from_array(_samples(image).copy()), orientation)
+        return _samples(image)
     first = _samples(image.crop((0, 0, 1, 1)))
     samples = np.empty((height, width, *first.shape[2:]), first.dtype)
     for rows in _strips(height, width):
         samples[rows] = _samples(image.crop((0, rows.start, width, rows.stop)))
-    return turn_pixels(_from_array(samples), orientation)
+    return samples
 
 
 def _samples(image: Image.Image) -> np.ndarray:

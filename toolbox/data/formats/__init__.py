@@ -22,6 +22,8 @@ def open_dataset(path: str | os.PathLike[str]) -> Format:
         raise InputError(
             f"{path}: no such file or folder. Give --data a dataset's folder or annotation file."
         )
+    if path.is_file() and not path.stat().st_size:
+        raise InputError(f"{path}: the file is empty. Export the labels again.")
     names = FORMATS.names()
     found = [dataset for name in names if (dataset := FORMATS.get(name).detect(path)) is not None]
     if not found:

@@ -126,7 +126,7 @@ class _Table:
 
     def ids(self, key: str) -> list[int | str]:
         values = self.column(key)
-        plain = all(type(value) is int and abs(value) < 2**63 for value in values)
+        plain = set(map(type, values)) == {int} and max(map(abs, values)) < 2**63
         return values if plain else self.each(key, _id)
 
     def distinct_ids(self) -> list[int | str]:

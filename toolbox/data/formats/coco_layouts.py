@@ -58,8 +58,9 @@ def _is_plainly(name: str, file: Path, files: list[Path]) -> bool:
 
 def _looks_like_labels(file: Path) -> bool:
     """Without parsing, which takes seconds. Two keys suffice, so that a file cut short is reported."""
-    if not peek(file).lstrip().startswith("{"):
-        return False
+    start = peek(file).lstrip()
+    if not start.startswith("{"):
+        return not start and _split_word(file) is not None  # what a failed export leaves
     with file.open("rb") as stream, mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as data:
         # In UTF-16, one byte order finds both, a byte apart.
         encoding = "utf-8" if json.detect_encoding(data[:4]).startswith("utf-8") else "utf-16-le"

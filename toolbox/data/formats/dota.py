@@ -15,7 +15,7 @@ from toolbox.registry import FORMATS
 
 _HEADER = re.compile(r"\s*(imagesource|gsd|acquisition dates?)\s*:", re.IGNORECASE)
 _OBJECT = re.compile(r"^[ \t]*(?:[-+]?[\d.]+(?:e[-+]?\d+)?[ \t]+){8}[^\s\d.+-]", re.IGNORECASE | re.MULTILINE)
-_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)")
+_NUMBER = re.compile(r"[-+]?(\d+(\.\d*)?|\.\d+)")
 _FORM = "A line is 'x1 y1 x2 y2 x3 y3 x4 y4 class difficult', where difficult is 0, 1 or left out."
 
 
@@ -51,7 +51,7 @@ class Dota(FilePerImage):
                 if float(words[-1]) not in (0, 1, 2):
                     raise InputError(f"{place}: {words[-1]!r} is not a difficult flag. {_FORM}")
                 difficult = float(words.pop()) != 0
-            if len(words) > 1 and (_NUMBER.fullmatch(words[0]) or len(words) > 8):
+            if not _is_name(words):
                 raise InputError(f"{place}: {line.strip()!r:.80} has too many fields. {_FORM}")
             labels.add(" ".join(words), [number(field, place) for field in fields[:8]], difficult)
         return labels
@@ -71,6 +71,13 @@ class Dota(FilePerImage):
             )
 
 
+def _is_name(words: list[str]) -> bool:
+    """A class name may have spaces, but must not pass for more corners, a flag or a second object."""
+    return len(words) == 1 or (
+        1 < len(words) <= 8 and not _NUMBER.fullmatch(words[0]) and words[-1] not in ("0", "1", "2")
+    )
+
+
 def write_labels(
     path: str | os.PathLike[str], corners: np.ndarray, names: Iterable[str], difficult: Iterable[bool]
 ) -> None:
@@ -78,7 +85,7 @@ def write_labels(
     path, lines = Path(path), []
     for outline, name, hard in zip(np.reshape(corners, (-1, 8)).tolist(), names, difficult, strict=True):
         words = name.split()
-        if not 0 < len(words) <= 8 or " ".join(words) != name or (words[1:] and _NUMBER.fullmatch(words[0])):
+        if not _is_name(words) or " ".join(words) != name:
             raise InputError(f"{path}: DOTA text cannot hold the class name {name!r}. Rename the class.")
         numbers = " ".join(f"{round(value, 3):.12g}" for value in outline)
         lines.append(f"{numbers} {name} {int(hard)}\n")

@@ -2,8 +2,10 @@
 
 import logging
 import os
-from collections import defaultdict
+import re
+from collections import Counter, defaultdict
 from collections.abc import Iterator
+from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -59,33 +61,45 @@ def find_splits(root: Path, folders: dict[Path, list[Path]]) -> tuple[dict[str, 
 
     The lists of the nearest `ImageSets` divide a folder. A folder without any is a split by itself.
     """
-    listed: dict[Path, list[Path]] = defaultdict(list)
-    places: list[tuple[tuple[str, ...], Selection]] = []
     lists_in = {home: _split_lists(home) for home in {up for each in folders for up in _homes(each, root)}}
+    listed: dict[Path, list[Path]] = defaultdict(list)
+    alone: dict[Path, tuple[str, ...]] = {}
     for folder, files in folders.items():
         if home := next((home for home in _homes(folder, root) if lists_in[home]), None):
             listed[home] += files
         else:
-            parts = folder.relative_to(root).parts
-            plain = [part for part in parts if part.lower() not in (*LABEL_FOLDERS, *IMAGE_FOLDERS)]
-            taken = any(place == tuple(plain) for place, _ in places)
-            places.append((parts if taken else tuple(plain), Selection(files)))
+            alone[folder] = _short_name(folder.relative_to(root).parts)
+    uses = Counter(alone.values())
+    places = [
+        (place if uses[place] == 1 else folder.relative_to(root).parts, Selection(folders[folder]))
+        for folder, place in alone.items()
+    ]
     for home, files in listed.items():
         prefix = home.relative_to(root).parts if home.is_relative_to(root) else ()
         places += [((*prefix, names.stem), Selection(files, names)) for names in lists_in[home]]
 
     # What all the splits share, such as VOCdevkit/VOC2007, says nothing.
-    shared = len(os.path.commonprefix([list(place[:-1]) for place, _ in places]))
+    levels = zip(*(place[:-1] for place, _ in places), strict=False)
+    shared = len(list(takewhile(lambda level: len(set(level)) == 1, levels)))
     splits, aliases = {}, {}
     for place, selection in places:
-        name = "/".join(place[shared:])
+        name = "/".join(place[shared:]) or "."
         if name.lower() in SPLIT_WORDS:
-            name = name.lower() if name.lower() not in splits else name
-        elif not name or (len(places) == 1 and selection.names is None):
-            name = "all" if len(places) == 1 else "top"
+            name = name.lower()
+        elif len(places) == 1 and selection.names is None:
+            name = "all"
+        while name in splits:  # a list and a folder of one name
+            name += "/"
         splits[name] = selection
         aliases |= {"/".join(place[start:]): name for start in range(shared)}
     return dict(sorted(splits.items())), aliases
+
+
+def _short_name(parts: tuple[str, ...]) -> tuple[str, ...]:
+    """train/labelTxt-v1.0 and annotations/train are both `train`."""
+    ends = [end for end, part in enumerate(parts, 1) if part.lower() in SPLIT_WORDS]
+    parts = parts[: ends[-1]] if ends else parts
+    return tuple(part for part in parts if part.lower() not in (*LABEL_FOLDERS, *IMAGE_FOLDERS))
 
 
 def _homes(folder: Path, root: Path) -> Iterator[Path]:
@@ -113,35 +127,39 @@ def _is_class_list(names: Path) -> bool:
 
 def images_for(labels: Path, stems: set[str], root: Path) -> tuple[Path, dict[str, list[str]]]:
     """The folder of images that belongs to a folder of labels, and the paths in it by stem."""
-    usual = None
-    for folder, is_usual, depth in _image_folders(labels, root if root.is_dir() else labels):
-        images = defaultdict(list)
-        for place, names in walk(folder, depth):
-            for name in filter(is_image, names):
-                images[os.path.splitext(name)[0]].append(os.path.join(place, name))
+    root = root if root.is_dir() else labels
+    named = list(_named_image_folders(labels, root))
+    nearby = []
+    if labels != root or labels.name.lower().startswith(LABEL_FOLDERS):
+        # Another split's images may have the same names, so its folder is never searched.
+        others = set(SPLIT_WORDS) - set(re.findall("[a-z]+", labels.name.lower()))
+        siblings = [name for name in listing(labels.parent)[0] if name.lower() not in others]
+        nearby = [labels.parent, *(labels.parent / name for name in siblings)]
+    for folder in [labels, *named, *nearby]:
+        # DOTA's archives unpack to images/part1/images.
+        images = _images_by_stem(folder, depth=2 if folder in named else 0)
         if not stems.isdisjoint(images):
-            return folder, dict(images)
-        if images and (usual is None or not usual[1]) and (is_usual or folder == labels):
-            usual = folder, dict(images)
-        elif is_usual and usual is None:
-            usual = folder, {}
-    return usual or (labels, {})
+            return folder, images
+    folder = named[0] if named and not _images_by_stem(labels, depth=0) else labels
+    return folder, _images_by_stem(folder, depth=0)
 
 
-def _image_folders(labels: Path, root: Path) -> Iterator[tuple[Path, bool, int]]:
-    """Places to look, likeliest first: the folder, whether it is named for images, and how deep."""
-    yield labels, False, 0
+def _named_image_folders(labels: Path, root: Path) -> Iterator[Path]:
     for home in dict.fromkeys([*_homes(labels, root), labels.parent]):
         for images in filter(None, (subfolder(home, name) for name in IMAGE_FOLDERS)):
             # labels/train goes with images/train.
             mirror = images.joinpath(*labels.relative_to(home).parts[1:])
-            if mirror.is_dir():
-                yield mirror, True, 0
-            # Other splits' images may have the same names, so their folders are never searched.
-            if subfolder(images, *SPLIT_WORDS) is None:
-                yield images, True, 2
-    if labels != root or labels.name.lower().startswith(LABEL_FOLDERS):
-        yield labels.parent, False, 0
-        for name in listing(labels.parent)[0]:
-            if name.lower() not in SPLIT_WORDS or labels.name.lower().startswith(name.lower()):
-                yield labels.parent / name, False, 0
+            if mirror != images and mirror.is_dir():
+                yield mirror
+            elif subfolder(images, *SPLIT_WORDS) is None:
+                yield images
+            elif own := subfolder(images, *labels.relative_to(home).parts):
+                yield own
+
+
+def _images_by_stem(folder: Path, depth: int) -> dict[str, list[str]]:
+    images: dict[str, list[str]] = {}
+    for place, names in walk(folder, depth):
+        for name in filter(is_image, names):
+            images.setdefault(os.path.splitext(name)[0], []).append(os.path.join(place, name))
+    return images

@@ -13,7 +13,7 @@ import numpy as np
 from toolbox.data.annotations import Annotations
 from toolbox.data.folders import walk
 from toolbox.data.formats.base import SEARCH_DEPTH, Format
-from toolbox.data.formats.layouts import LABEL_FOLDERS, Selection, find_splits, images_for
+from toolbox.data.formats.layouts import LABEL_FOLDERS, SPLIT_WORDS, Selection, find_splits, images_for
 from toolbox.data.formats.outlines import repair_outlines
 from toolbox.data.formats.parsing import base_name, string_array
 from toolbox.data.images import is_image
@@ -69,7 +69,8 @@ class FilePerImage(Format):
         if not path.is_dir():
             return cls(path, {"all": Selection([path])})
         usual = {folder.parent for folder in folders if folder.name.lower() in LABEL_FOLDERS}
-        spare = [each for each in folders if each.parent in usual and each.name.lower() not in LABEL_FOLDERS]
+        kept = (*LABEL_FOLDERS, *SPLIT_WORDS)
+        spare = [each for each in folders if each.parent in usual and each.name.lower() not in kept]
         if spare:
             logger.info(
                 "Not reading %s, beside the usual label folder. --data can name it.", first_few(spare)

@@ -1,0 +1,147 @@
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from data.labelled import BOX, boxes_of, coco_document, names_of, picture, write, write_json
+
+from toolbox.data.formats import coco
+from toolbox.data.splits import read_split, split_names
+from toolbox.errors import InputError
+
+
+def read(tmp_path, document):
+    return read_split(write_json(tmp_path / "labels.json", document), need_images=False)
+
+
+@pytest.mark.parametrize(
+    ("labels", "image", "file_name"),
+    [
+        ("annotations/instances_{}2017.json", "{}2017/a.jpg", "a.jpg"),
+        ("annotations/instances_{}2017.json", "images/{}2017/a.jpg", "a.jpg"),
+        ("{}/_annotations.coco.json", "{}/a.jpg", "a.jpg"),
+        ("{}/labels.json", "{}/data/a.jpg", "a.jpg"),
+        ("{}/annotations/labels.json", "{}/images/a.jpg", "a.jpg"),
+        ("annotations/{}/labels.json", "images/{}/a.jpg", "a.jpg"),
+        ("annotations/{}.json", "images/{}.jpg", "{}.jpg"),
+        ("Annotations/{}.JSON", "Images/{}/a.jpg", "{}\\a.jpg"),
+        ("{}.json", "{}/images/a.jpg", "a.jpg"),
+        ("{}.json", "images/{}.jpg", "C:\\Users\\me\\{}.jpg"),
+        ("{}.json", "photos/{}.jpg", "/gone/{}.jpg"),
+        ("pets_{}.json", "数据/é {}.jpg", "数据/é {}.jpg"),
+    ],
+)
+def test_each_split_finds_its_own_images(tmp_path, labels, image, file_name):
+    for split in ("train", "val"):
+        picture(tmp_path / image.format(split))
+        write_json(tmp_path / labels.format(split), coco_document([file_name.format(split)]))
+    assert split_names(tmp_path) == ["train", "val"]
+    for split in ("train", "val"):
+        for found in (read_split(tmp_path, split), read_split(tmp_path / labels.format(split))):
+            assert found.paths.tolist() == [str(tmp_path / image.format(split))]
+
+
+def test_other_tasks_and_results_beside_the_labels_are_not_splits(tmp_path):
+    for name in ("instances_val2017", "person_keypoints_val2017", "captions_val2017"):
+        write_json(tmp_path / f"{name}.json", coco_document())
+    results = write_json(tmp_path / "test.json", coco_document()["annotations"])
+    assert split_names(tmp_path) == ["val"]
+    assert read_split(tmp_path, "val2017", need_images=False).source.name == "instances_val2017.json"
+    with pytest.raises(InputError, match="results file"):
+        read_split(results)
+
+
+@pytest.mark.parametrize(
+    ("files", "splits"),
+    [
+        (["instances_train2014", "instances_train2017"], ["train2014", "train2017"]),
+        (["train", "train_small"], ["train", "train_small"]),
+        (["a/labels", "b/labels"], ["a/labels", "b/labels"]),
+        (["labels"], ["all"]),
+    ],
+)
+def test_every_file_gets_a_split_name_of_its_own(tmp_path, files, splits):
+    for name in files:
+        write_json(tmp_path / f"{name}.json", coco_document())
+    assert split_names(tmp_path) == splits
+
+
+@pytest.mark.parametrize("length", [0, 60])
+def test_a_validation_file_cut_short_is_reported_and_not_overlooked(tmp_path, length):
+    write_json(tmp_path / "train.json", coco_document())
+    write(tmp_path / "val.json", json.dumps(coco_document())[:length])
+    with pytest.raises(InputError, match=r"val\.json: not valid JSON"):
+        read_split(tmp_path)
+
+
+def test_sparse_category_ids_give_dense_labels_in_the_files_order(tmp_path):
+    labels = read(tmp_path, coco_document(categories={1000: "猫", 0: "café", 7: "ant"}))
+    assert (labels.classes, labels.category_ids) == (("猫", "café", "ant"), (1000, 0, 7))
+    assert labels.labels.tolist() == [0, 1, 2]
+
+
+def test_objects_are_grouped_by_image_and_images_without_any_stay(tmp_path):
+    document = coco_document(["a.jpg", "b.jpg", "c.jpg"])
+    first, _, last = document["annotations"]
+    document["annotations"] = [last | {"iscrowd": 1, "area": 9}, first | {"bbox": [1, 1, 0, 0]}]
+    labels = read(tmp_path, document)
+    assert (labels.counts.tolist(), boxes_of(labels)) == ([1, 0, 1], [[1, 1, 1, 1], list(BOX)])
+    assert labels.crowd.tolist() == [False, True]
+    np.testing.assert_array_equal(labels.areas, [np.nan, 9])
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_numbers_as_text_or_floats_and_other_encodings(tmp_path, encoding):
+    document = coco_document(size=("64", 32.0))
+    document["annotations"][0] |= {
+        "image_id": "0",
+        "category_id": 1.0,
+        "iscrowd": "0",
+        "bbox": ["2", 4, 10, "16.0"],
+    }
+    write(tmp_path / "labels.json", json.dumps(document).encode(encoding))
+    labels = read_split(tmp_path, need_images=False)
+    assert (boxes_of(labels), labels.sizes.tolist(), labels.crowd.any()) == ([list(BOX)], [[64, 32]], False)
+
+
+def test_an_empty_parent_class_merges_with_its_namesake(tmp_path):
+    document = coco_document(categories={1: "cell"})
+    document["categories"].insert(0, {"id": 0, "name": "cell"})
+    labels = read(tmp_path, document)
+    assert (labels.classes, labels.category_ids) == (("cell",), (1,))
+
+
+def test_inverted_boxes_and_objects_without_an_image_are_counted(tmp_path, caplog):
+    document = coco_document()
+    (entry,) = document["annotations"]
+    document["annotations"] = [entry | {"image_id": 99}, entry | {"bbox": [12, 4, -10, 16]}]
+    assert boxes_of(read(tmp_path, document)) == [list(BOX)]
+    assert "dropped 1 annotation(s)" in caplog.text and "1 box(es) were inverted" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("section", "change", "message"),
+    [
+        ("annotations", {"bbox": [1, 2, float("nan"), 4]}, r"annotations\[1\]\.bbox: nan"),
+        ("annotations", {"bbox": [1, 2, 3, 4, 0.5]}, r"annotations\[1\]\.bbox: expected"),
+        ("annotations", {"category_id": 5}, r"annotations\[1\]\.category_id: 5"),
+        ("images", {"id": 0}, "images: ids must differ"),
+        ("images", {"file_name": None}, r"images\[1\]\.file_name"),
+    ],
+)
+def test_a_fault_is_named_by_its_place(tmp_path, section, change, message):
+    document = coco_document(["a.jpg", "b.jpg"])
+    document[section][1] |= change
+    with pytest.raises(InputError, match=rf"labels\.json, {message}"):
+        read(tmp_path, document)
+
+
+def test_written_labels_read_back_after_the_folder_moves(tmp_path):
+    picture(tmp_path / "old/pictures/a.jpg")
+    labels = read(tmp_path / "old", coco_document(["pictures/a.jpg"], {7: "猫", 0: "dog"}))
+    labels = replace(labels, crowd=np.array([True, False]), difficult=np.array([False, True]))
+    coco.write_labels(tmp_path / "old/annotations/train.json", labels)
+    again = read_split((tmp_path / "old").rename(tmp_path / "new"), "train")
+    assert again.paths.tolist() == [str(tmp_path / "new/pictures/a.jpg")]
+    assert (names_of(again), again.category_ids, boxes_of(again)) == (["猫", "dog"], (7, 0), boxes_of(labels))
+    assert (again.crowd.tolist(), again.difficult.tolist()) == ([True, False], [False, True])

@@ -1,0 +1,73 @@
+import pytest
+from data.labelled import BOX, boxes_of, names_of, picture, voc_text, write
+
+from toolbox.data.splits import read_split
+from toolbox.errors import InputError
+
+
+def read(tmp_path, text):
+    return read_split(write(tmp_path / "a.xml", text), need_images=False)
+
+
+def test_coordinates_are_not_shifted_and_classes_are_sorted(tmp_path):
+    labels = read(tmp_path, voc_text([("猫", (0, 1.5, 64, 32)), (" dog ", (5, 5, 5, 5))]))
+    assert boxes_of(labels) == [[0, 1.5, 64, 32], [5, 5, 5, 5]]
+    assert (labels.classes, names_of(labels)) == (("dog", "猫"), ["猫", "dog"])
+
+
+def test_difficult_is_read_and_parts_are_not_objects(tmp_path):
+    part = "<part><name>hand</name><bndbox><xmin>9</xmin></bndbox></part>"
+    labels = read(tmp_path, voc_text().replace("<difficult>0", f"{part}<difficult>1"))
+    assert (names_of(labels), boxes_of(labels), labels.difficult.tolist()) == (["cat"], [list(BOX)], [True])
+
+
+def test_an_inverted_box_is_repaired_and_counted(tmp_path, caplog):
+    labels = read(tmp_path, voc_text([("cat", (12, 4, 2, 20))]))
+    assert labels.corners.tolist() == [[[2, 4], [12, 4], [12, 20], [2, 20]]]
+    assert "1 box(es) were inverted" in caplog.text and "a.jpg" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("<xmin>2", "<xmin>nan", "object 1, <xmin>: 'nan'"),
+        ("<xmin>2", "<xmin>2,5", "object 1, <xmin>: '2,5'"),
+        ("<ymax>20</ymax>", "", "object 1: <ymax> is missing"),
+        ("cat", "", "object 1: <name>"),
+        ("bndbox", "robndbox", "object 1: no <bndbox>"),
+        ("</object>", "", "not valid XML.*line 1"),
+        ("<annotation>", '<!DOCTYPE a [<!ENTITY e "cat">]><annotation>', "entities are not expanded"),
+    ],
+)
+def test_a_fault_is_named_by_its_place(tmp_path, old, new, message):
+    with pytest.raises(InputError, match=rf"a\.xml.*{message}"):
+        read(tmp_path, voc_text().replace(old, new))
+
+
+@pytest.mark.parametrize(
+    ("files", "stated", "chosen"),
+    [
+        (["a.PNG", "b.jpg"], "b.jpg", "a.PNG"),
+        (["a.jpg", "a.png"], "a.png", "a.png"),
+        (["b.jpg"], "C:\\b.jpg", "b.jpg"),
+    ],
+)
+def test_the_image_is_found_by_stem_and_then_by_the_stated_name(tmp_path, files, stated, chosen):
+    for name in files:
+        picture(tmp_path / name)
+    assert read(tmp_path, voc_text(filename=stated)).paths.tolist() == [str(tmp_path / chosen)]
+
+
+def test_a_copied_label_file_does_not_take_the_image_of_the_original(tmp_path):
+    picture(tmp_path / "a.jpg")
+    for stem in "ab":
+        write(tmp_path / f"{stem}.xml", voc_text(filename="a.jpg"))
+    with pytest.raises(InputError, match=r"Missing: .*b\.jpg"):
+        read_split(tmp_path)
+
+
+def test_two_images_for_one_label_file_are_not_guessed_between(tmp_path):
+    picture(tmp_path / "a.jpg")
+    picture(tmp_path / "a.png")
+    with pytest.raises(InputError, match="could label any of"):
+        read(tmp_path, voc_text())

@@ -1,0 +1,147 @@
+import io
+import struct
+import tracemalloc
+import zlib
+
+import cv2
+import numpy as np
+import pytest
+from data.labelled import picture, write
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image, ImageOps
+
+from toolbox.data import images
+from toolbox.data.images import find_images, image_size, read_image
+from toolbox.errors import InputError
+
+COLOUR = np.random.default_rng(0).integers(0, 256, (24, 40, 3), np.uint8)
+GREY = COLOUR[..., 0]
+
+
+@pytest.fixture(params=["small", "large"])
+def both_decoders(request, monkeypatch):
+    """Sends small images down the path of large ones too."""
+    if request.param == "large":
+        monkeypatch.setattr(images, "_LARGE", 1)
+        monkeypatch.setattr(images, "_STRIP", 200)
+
+
+def png_header(width, height):
+    chunks = [b"IHDR" + struct.pack(">IIBBBBB", width, height, 8, 2, 0, 0, 0), b"IDAT"]
+    body = b"".join(struct.pack(">I", len(c) - 4) + c + struct.pack(">I", zlib.crc32(c)) for c in chunks)
+    return b"\x89PNG\r\n\x1a\n" + body
+
+
+@pytest.mark.parametrize("mode", ["RGB", "RGBA", "L", "LA", "P", "CMYK", "I;16", "I", "F"])
+def test_one_picture_reads_alike_in_every_mode_and_from_every_source(tmp_path, mode, both_decoders):
+    image = Image.fromarray(GREY).convert(mode)
+    path = tmp_path / ("a.tif" if mode in ("CMYK", "I", "F") else "a.png")
+    image.save(path)
+    with Image.open(path) as opened:
+        for source in [path, str(path), image, opened, *([] if mode in ("P", "CMYK") else [np.array(image)])]:
+            pixels = read_image(source)
+            np.testing.assert_array_equal(pixels, np.dstack([GREY] * 3), strict=True)
+            assert pixels.flags.writeable and pixels.flags.c_contiguous
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.bmp", "a.tif", "数据 é.png"])
+def test_channels_are_red_green_blue(tmp_path, name, both_decoders):
+    Image.fromarray(COLOUR).save(tmp_path / name)
+    np.testing.assert_array_equal(read_image(tmp_path / name), COLOUR)
+
+
+@pytest.mark.parametrize("suffix", [".jpg", ".png", ".tif"])
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_exif_orientation_is_applied(tmp_path, suffix, orientation, both_decoders):
+    path = picture(tmp_path / f"a{suffix}", orientation=orientation, box=(0, 0, 16, 8))
+    with Image.open(picture(tmp_path / "b.png", orientation=orientation, box=(0, 0, 16, 8))) as reference:
+        upright = ImageOps.exif_transpose(reference)
+    assert image_size(path) == upright.size
+    with path.open("rb") as file:
+        for source in (path, Image.open(file)):
+            np.testing.assert_array_equal(read_image(source) > 127, np.array(upright) > 127)
+
+
+@pytest.mark.parametrize("suffix", [".png", ".tif"])
+@pytest.mark.parametrize("channels", [1, 3])
+@pytest.mark.parametrize(
+    ("levels", "expected"), [((100, 200), (100, 200)), ((0, 4095), (0, 255)), ((30100, 30200), (0, 255))]
+)
+def test_an_object_in_a_16_bit_image_stays_visible(tmp_path, suffix, channels, levels, expected):
+    samples = np.full((8, 8, channels), levels[0], np.uint16)
+    samples[4:] = levels[1]
+    cv2.imwrite(str(tmp_path / f"a{suffix}"), samples)
+    for source in (tmp_path / f"a{suffix}", samples):
+        assert read_image(source)[[0, 7], 0].tolist() == [[level] * 3 for level in expected]
+
+
+@pytest.mark.parametrize(
+    ("samples", "expected"),
+    [
+        ([0, 0.2, 1], [0, 51, 255]),
+        ([-30, -26, -10, np.nan, np.inf], [0, 51, 255, 0, 255]),
+        ([False, True], [0, 255]),
+        ([0, 1], [0, 1]),
+        ([4095, 4095], [255, 255]),
+        ([np.nan], [0]),
+    ],
+)
+def test_scaling_of_arrays(samples, expected):
+    assert read_image(np.array([samples]))[0, :, 0].tolist() == expected
+
+
+@pytest.mark.parametrize(
+    "source", [np.zeros((3, 8, 8)), np.zeros((0, 4)), np.zeros(5), np.array([["a"]]), None]
+)
+def test_what_is_not_an_image_is_refused(source):
+    with pytest.raises(InputError, match="An image"):
+        read_image(source)
+
+
+@pytest.mark.parametrize("suffix", [".jpg", ".png", ".bmp", ".tif", ".webp"])
+@pytest.mark.parametrize("share", [0, 0.7])
+def test_a_truncated_file_is_an_error_that_names_it(tmp_path, suffix, share, both_decoders):
+    path = tmp_path / f"cut{suffix}"
+    Image.fromarray(COLOUR).save(path)
+    write(path, path.read_bytes()[: int(path.stat().st_size * share)])
+    with pytest.raises(InputError, match=f"cut{suffix}"):
+        read_image(path)
+
+
+@pytest.mark.filterwarnings("ignore")
+@given(st.sampled_from(["JPEG", "PNG", "WEBP"]), st.dictionaries(st.integers(0, 150), st.integers(0, 255)))
+def test_damaged_bytes_give_an_image_or_our_error(tmp_path_factory, kind, changes):
+    Image.fromarray(COLOUR).save(stream := io.BytesIO(), kind)
+    data = bytes(changes.get(at, byte) for at, byte in enumerate(stream.getvalue()))
+    path = write(tmp_path_factory.getbasetemp() / "damaged.jpg", data)
+    try:
+        pixels = read_image(path)
+    except InputError:
+        return
+    assert pixels.shape == (*image_size(path)[::-1], 3)
+
+
+def test_the_pixel_limit_is_ours_and_leaves_pillows_alone(tmp_path):
+    before = Image.MAX_IMAGE_PIXELS
+    assert image_size(write(tmp_path / "scene.png", png_header(40_000, 30_000))) == (40_000, 30_000)
+    with pytest.raises(InputError, match="60000 x 60000 is over the limit"):
+        read_image(write(tmp_path / "bomb.png", png_header(60_000, 60_000)))
+    assert before == Image.MAX_IMAGE_PIXELS
+
+
+def test_scaling_makes_no_floating_point_copy_of_the_whole_image(monkeypatch):
+    monkeypatch.setattr(images, "_STRIP", 10_000)
+    samples = np.full((1000, 1000), 4095, np.uint16)
+    tracemalloc.start()
+    pixels = read_image(samples)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 1.5 * pixels.nbytes
+
+
+def test_finding_images_skips_litter_and_survives_a_link_loop(tmp_path):
+    for name in ["b.JPG", "a/c.png", "notes.txt", "._b.jpg", ".cache/d.jpg", "__MACOSX/e.jpg"]:
+        write(tmp_path / name, "")
+    (tmp_path / "a" / "loop").symlink_to(tmp_path)
+    assert find_images(tmp_path) == [tmp_path / "a/c.png", tmp_path / "b.JPG"]
