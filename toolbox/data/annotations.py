@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -89,7 +90,7 @@ class Annotations:
     def followed_by(self, other: "Annotations") -> "Annotations":
         """The images of both, which have the same classes. Ids that would clash become 1 to N."""
         assert self.classes == other.classes
-        columns = {
+        columns: dict[str, Any] = {
             name: np.concatenate([getattr(self, name), getattr(other, name)])
             for name in (*IMAGE_COLUMNS, *OBJECT_COLUMNS)
             if name != "image_ids"

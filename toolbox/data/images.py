@@ -122,7 +122,7 @@ def _opened(path: str | os.PathLike[str]) -> Iterator[ImageFile.ImageFile]:
 def _orientation(image: Image.Image) -> int:
     try:
         # The PNG subclass would decode all the pixels in search of a late tag.
-        value = Image.Image.getexif(image).get(ExifTags.Base.Orientation)
+        value = Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1)
     except Exception:  # viewers show a photo with damaged EXIF as it is stored, so it was labelled that way
         return 1
     return int(value) if value in range(1, 9) else 1

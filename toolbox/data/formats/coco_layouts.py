@@ -43,7 +43,8 @@ def find_splits(path: Path) -> tuple[dict[str, Path], dict[str, str]]:
     for names in options.values():
         names.append(f"{names[-1]}.json")
     uses = Counter(name for names in options.values() for name in set(names))
-    splits, aliases = {}, {}
+    splits: dict[str, Path] = {}
+    aliases: dict[str, str] = {}
     for file, names in options.items():
         # Of train.json and train_small.json, the first is the one called train.
         own = [name for name in names if uses[name] == 1 or _is_plainly(name, file, files)] or [str(file)]

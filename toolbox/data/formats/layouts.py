@@ -81,7 +81,8 @@ def find_splits(root: Path, folders: dict[Path, list[Path]]) -> tuple[dict[str, 
     # What all the splits share, such as VOCdevkit/VOC2007, says nothing.
     levels = zip(*(place[:-1] for place, _ in places), strict=False)
     shared = len(list(takewhile(lambda level: len(set(level)) == 1, levels)))
-    splits, aliases = {}, {}
+    splits: dict[str, Selection] = {}
+    aliases: dict[str, str] = {}
     for place, selection in places:
         name = "/".join(place[shared:]) or "."
         if name.lower() in SPLIT_WORDS:
