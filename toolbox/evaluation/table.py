@@ -16,7 +16,7 @@ def metrics_table(metrics: Mapping[str, Any]) -> str:
     if per_class and columns:
         total = sum(scores.get("objects", 0) for scores in per_class.values())
         named = [*per_class.items(), ("all", {**metrics, "objects": total})]
-        rows = [["class", "objects", *columns]]
+        rows: list[list[Any]] = [["class", "objects", *columns]]
         rows += [[name, *(scores.get(key) for key in rows[0][1:])] for name, scores in named]
     else:
         rows = [["metric", "value"], *([k, v] for k, v in metrics.items() if not isinstance(v, Mapping))]

@@ -114,8 +114,8 @@ def _write_tile(image: np.ndarray, tile: Tile, file: Path) -> None:
 
 def _report(name: str, counts: dict[str, int]) -> None:
     logger.info(
-        "%(name)s: %(images)d image(s) with %(objects)d object(s) became %(tiles)d tile(s). Pieces of objects:"
-        " %(kept)d kept, %(difficult)d marked difficult, %(dropped)d dropped.",
+        "%(name)s: %(images)d image(s) with %(objects)d object(s) became %(tiles)d tile(s)."
+        " Pieces of objects: %(kept)d kept, %(difficult)d marked difficult, %(dropped)d dropped.",
         {"name": name, **counts},
     )
     if counts["never_kept"]:

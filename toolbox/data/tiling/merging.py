@@ -1,23 +1,24 @@
 """Turns the detections of overlapping tiles into those of the whole image.
 
 NMS cannot: a piece of an object overlaps the whole too little to be suppressed, and may outscore it.
-Instead, two detections are compared only within the area that both of their tiles see. Those that agree
-there are views of one object, which is reported from a tile that holds all of it, or else joined up.
+Instead, detections that agree where both of their tiles see them count as views of one object. The object
+is reported from a tile that holds all of it, or else joined up from its pieces.
 """
 
-from collections.abc import Sequence
+import heapq
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
 import torch
-from torch import Tensor
 
+from toolbox.data.tiling.agreement import misfit, pair_costs
 from toolbox.data.tiling.tile import Tile
-from toolbox.structures import HORIZONTAL, ROTATED, Detections, box_type_of
+from toolbox.structures import HORIZONTAL, ROTATED, Detections
 
 # The IoU of two views of a thin rotated box falls quickly with a small error in the angle.
 DEFAULT_IOU = {HORIZONTAL.name: 0.5, ROTATED.name: 0.3}
-PAIRS_AT_ONCE = 50_000
+PAIRS_AT_ONCE = 20_000
 
 
 def merge_detections(
@@ -41,15 +42,21 @@ def merge_detections(
     pairs = _touching_pairs(extents, found.labels.numpy(), owners, windows)
     cut = _reaches_a_seam(extents, windows[owners], image_size)
     batches = np.split(pairs, range(PAIRS_AT_ONCE, len(pairs), PAIRS_AT_ONCE))
-    likeness = np.concatenate([_likeness(boxes[b], windows[owners[b]], cut[b], threshold) for b in batches])
-    objects = _group(pairs[np.argsort(-likeness, kind="stable")[: np.count_nonzero(likeness)]], owners)
+    costs = np.concatenate([pair_costs(boxes[b], windows[owners[b]], cut[b], threshold) for b in batches])
+
+    def misfit_of(views: list[int]) -> float:
+        all_pieces = box_type is HORIZONTAL and cut[views].all()
+        return float(misfit(extents[views], windows[owners[views]])) if all_pieces else 0
+
+    objects = _group(pairs[costs < np.inf], costs[costs < np.inf], owners, misfit_of)
     merged = _one_of_each(found, objects, _holds_all(objects, extents, windows[owners]))
     return merged[merged.scores.argsort(descending=True, stable=True)].to(device)
 
 
 def _touch(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """Whether horizontal boxes [..., 4] share any area."""
-    return ((a[..., :2] < b[..., 2:]) & (b[..., :2] < a[..., 2:])).all(-1)
+    apart = (a[..., :2] >= b[..., 2:]) | (b[..., :2] >= a[..., 2:])
+    return ~(apart[..., 0] | apart[..., 1])
 
 
 def _touching_pairs(
@@ -74,39 +81,30 @@ def _reaches_a_seam(extents: np.ndarray, windows: np.ndarray, image_size: tuple[
     return ((gaps < error) & (windows != [0, 0, *image_size])).any(1)
 
 
-def _likeness(boxes: Tensor, windows: np.ndarray, cut: np.ndarray, threshold: float) -> np.ndarray:
-    """[P]: how alike the pairs of `boxes` [P, 2, D] are, or 0 where they are different objects."""
-    box_type = box_type_of(boxes)
-
-    def intersection(a: Tensor, b: Tensor) -> np.ndarray:
-        iou = box_type.overlaps(a, b, aligned=True)
-        return (iou / (1 + iou) * (box_type.areas(a) + box_type.areas(b))).numpy()
-
-    low, high = torch.from_numpy(windows[..., :2].max(1)), torch.from_numpy(windows[..., 2:].min(1))
-    seen = intersection(boxes, box_type.from_centres((low + high) / 2, high - low)[:, None]).clip(min=1e-12)
-    shared = intersection(boxes[:, 0], boxes[:, 1])
-    plain_iou = shared / (box_type.areas(boxes).sum(1).numpy() - shared)
-    shared = np.minimum(shared, seen.min(1))  # rotated boxes can overhang their tiles
-    iou = shared / (seen.sum(1) - shared)
-    # The box around a piece can be much smaller than that part of the box around the whole.
-    contained = (cut * shared[:, None] / seen).max(1)
-    # Many boxes look alike in a sliver, so the plain IoU puts the pairs with more evidence first.
-    return np.where(np.maximum(iou, contained) > threshold, iou + plain_iou, 0)
-
-
-def _group(pairs: np.ndarray, owners: np.ndarray) -> np.ndarray:
-    """[K]: the object that each detection shows, numbered from 0, after joining `pairs` in their order.
+def _group(
+    pairs: np.ndarray, costs: np.ndarray, owners: np.ndarray, misfit_of: Callable[[list[int]], float]
+) -> np.ndarray:
+    """[K]: the object that each detection shows, numbered from 0, after joining `pairs`, cheapest first.
 
     An object takes one detection from a tile at most: what the model's NMS kept apart stays apart.
     """
     objects = list(range(len(owners)))
     views = [{tile: index} for index, tile in enumerate(owners.tolist())]
-    for first, second in zip(*pairs.T.tolist(), strict=True):
+    queue = sorted(zip(costs.tolist(), *pairs.T.tolist(), strict=True))
+    while queue:
+        cost, first, second = heapq.heappop(queue)
         a, b = objects[first], objects[second]
-        if views[a].keys().isdisjoint(views[b]):
+        if not views[a].keys().isdisjoint(views[b]):
+            continue
+        # A pair that looks right on its own waits if the pieces already joined to it disagree.
+        together = [*views[a].values(), *views[b].values()]
+        doubt = misfit_of(together) if len(together) > 2 else 0
+        if doubt <= cost:
             views[a] |= views[b]
             for index in views[b].values():
                 objects[index] = a
+        else:
+            heapq.heappush(queue, (doubt, first, second))
     return np.unique(objects, return_inverse=True)[1]
 
 
