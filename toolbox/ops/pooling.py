@@ -40,9 +40,6 @@ def roi_align_rotated(
 
     dtype = working_dtype(features)
     images, boxes = rois[:, 0].long(), rois[:, 1:].detach().to(working_dtype(features, rois))
-    # Elsewhere this check would stall the device, and torch's indexing has its own.
-    if rois.is_cpu and ((images < 0) | (images >= len(features))).any():
-        raise ValueError(f"The first column of rois must index a batch of {len(features)} images.")
     boxes = torch.cat([boxes[:, :2] * spatial_scale - 0.5, boxes[:, 2:4] * spatial_scale, boxes[:, 4:]], 1)
     pool = backends.select(features.device).pool_rotated
     return pool(features.to(dtype), images, boxes, (size[0], size[1]), sampling_ratio).to(features.dtype)

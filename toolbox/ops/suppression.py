@@ -43,14 +43,14 @@ def _suppress(
     ranking = scores.detach().argsort(descending=True, stable=True)
     if len(boxes) == 0:
         return ranking
-    order, class_sizes = ranking, [len(boxes)]
-    if labels is not None:
-        sorted_labels, by_label = labels[ranking].sort(stable=True)
-        order = ranking[by_label]
-        class_sizes = sorted_labels.unique_consecutive(return_counts=True)[1].tolist()
-    kept = torch.empty_like(order, dtype=torch.bool)
-    kept[order] = survivors(boxes.detach()[order].to(working_dtype(boxes)), class_sizes, float(iou_threshold))
-    return ranking[kept[ranking]]
+    boxes = boxes.detach().to(working_dtype(boxes))
+    if labels is None:
+        return ranking.masked_select(survivors(boxes[ranking], [len(boxes)], float(iou_threshold)))
+    # gather and scatter stay on one thread at these sizes, where indexing would stop to wake the others.
+    sorted_labels, by_label = labels.gather(0, ranking).sort(stable=True)
+    class_sizes = sorted_labels.unique_consecutive(return_counts=True)[1].tolist()
+    kept = survivors(boxes[ranking.gather(0, by_label)], class_sizes, float(iou_threshold))
+    return ranking.masked_select(kept.scatter(0, by_label, kept))
 
 
 @torch.library.custom_op("toolbox::rotated_survivors", mutates_args=())

@@ -62,8 +62,10 @@ def _edge_integral(x0: Tensor, y0: Tensor, x1: Tensor, y1: Tensor, w: Tensor, h:
     # The mean of clamp(x) is the middle of the part inside, pulled towards each wall by the part beyond it.
     low, high = torch.minimum(xa, xb), torch.maximum(xa, xb)
     middle = (_limit(xa, w) + _limit(xb, w)) / 2
-    pull = (high - w).relu() * (w - middle) - (-w - low).relu() * (w + middle)
-    return (yb - ya) * (middle + pull / _nonzero(high - low))
+    # Capping the shares at 1 changes no value, but spares an upright edge huge gradients that must cancel.
+    span = _nonzero(high - low)
+    right, left = ((high - w) / span).clamp(0, 1), ((-w - low) / span).clamp(0, 1)
+    return (yb - ya) * (middle + right * (w - middle) - left * (w + middle))
 
 
 def _limit(value: Tensor, bound: Tensor) -> Tensor:

@@ -21,6 +21,9 @@ def pool_rotated(
 
 @torch.library.custom_op("toolbox::pool_rotated", mutates_args=())
 def _pool(features: Tensor, images: Tensor, boxes: Tensor, size: list[int], sampling_ratio: int) -> Tensor:
+    # Kernels do not check their indices. In the other backends, torch does.
+    if ((images < 0) | (images >= len(features))).any():
+        raise ValueError(f"The first column of rois must index a batch of {len(features)} images.")
     maps = features.detach().permute(0, 2, 3, 1).contiguous().numpy()
     indices, regions = images.numpy(), boxes.numpy()
     out = np.empty((len(boxes), features.shape[1], *size), maps.dtype)
