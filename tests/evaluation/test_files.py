@@ -92,6 +92,10 @@ def test_an_id_is_the_same_however_it_is_written(read, image_id):
     assert scores(read([RESULT | {"image_id": image_id}])) == [[0.5], []]
 
 
+def test_numbers_as_text_and_padded_names_are_read(read):
+    assert scores(read(line("a.jpg", " cat ", "0.5", format_version="1"))) == [[0.5], []]
+
+
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_lines_saved_on_windows_are_read(read, encoding):
     lines = json.dumps(line("C:\\photos\\a.jpg")) + "\r", "\r", line("e\u0301.png", score=0.25)
@@ -129,10 +133,10 @@ def test_unknown_classes_and_other_sizes_are_counted(truth, read, caplog):
         ([[[30, 1, 2, 3, 4, 0.5, 7]]], "item 1: .* has no 'image_id'"),
         ([[RESULT, RESULT | {"image_id": 5}]], "item 2: image_id 5 is not in split 'val'"),
         ([[RESULT | {"category_id": 0}]], "category_id 0 .* has 1000, 7"),
-        ([[RESULT | {"score": "high"}]], "'score' must be a number"),
-        ([[RESULT | {"score": math.nan}]], "'score' must be finite"),
-        ([[RESULT | {"bbox": [1, 2, 3]}]], "must be 4 finite numbers"),
-        ([[RESULT | {"bbox": [1, 2, 3, math.inf]}]], "must be 4 finite numbers"),
+        ([[RESULT | {"score": "high"}]], "'score': 'high' is not a number"),
+        ([[RESULT | {"score": math.nan}]], "'score': nan is not a finite number"),
+        ([[RESULT | {"bbox": [1, 2, 3]}]], "must be 4 numbers"),
+        ([[RESULT | {"bbox": [1, 2, 3, math.inf]}]], "'bbox': inf is not a finite number"),
         ([[RESULT | {"bbox": [1, 2, -3, 4]}]], "negative size"),
         ([[RESULT, RESULT | {"rbox": RBOX}]], "some detections have an 'rbox'"),
         ([line("a.jpg", format_version=2)], "line 1: format_version 2 is newer"),

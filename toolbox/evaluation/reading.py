@@ -2,7 +2,6 @@
 
 import json
 import logging
-import math
 import re
 import reprlib
 import unicodedata
@@ -16,7 +15,7 @@ import numpy as np
 import torch
 
 from toolbox.data.annotations import Annotations
-from toolbox.data.formats.parsing import read_text
+from toolbox.data.formats.parsing import number, read_text
 from toolbox.errors import InputError, did_you_mean, first_few
 from toolbox.evaluation.image_index import Closeness, ImageIndex
 from toolbox.evaluation.writing import FORMAT_VERSION
@@ -47,16 +46,16 @@ class Entry:
             raise self.error(f"{key!r} must be {wanted}, not {reprlib.repr(self.fields[key])}.")
         return self.fields[key]
 
+    def number(self, key: str) -> float:
+        return number(self.get(key, float, int, str, wanted="a number"), f"{self.place}, {key!r}")
+
     def score_and_box(self, horizontal_key: str) -> list[float]:
-        score = self.get("score", float, int, wanted="a number")
-        if not math.isfinite(score):
-            raise self.error(f"'score' must be finite, not {score}.")
+        score = self.number("score")
         key, length = ("rbox", 5) if self.fields.get("rbox") is not None else (horizontal_key, 4)
-        box = self.get(key, list, wanted="a list of numbers")
-        if len(box) != length or not {*map(type, box)} <= {float, int} or not math.isfinite(sum(box)):
-            raise self.error(
-                f"{key!r} must be {length} finite numbers ({LAYOUTS[key]}), not {reprlib.repr(box)}."
-            )
+        place = f"{self.place}, {key!r}"
+        box = [number(value, place) for value in self.get(key, list, wanted="a list of numbers")]
+        if len(box) != length:
+            raise self.error(f"{key!r} must be {length} numbers ({LAYOUTS[key]}), not {len(box)}.")
         if min((box[2] - box[0], box[3] - box[1]) if key == "box" else box[2:4]) < 0:
             raise self.error(f"{key!r} {box} has a negative size. Write it as {LAYOUTS[key]}.")
         return [score, *box[:2], box[0] + box[2], box[1] + box[3]] if key == "bbox" else [score, *box]
@@ -92,7 +91,7 @@ def _entries(path: str | Path) -> Iterator[Entry]:
             place = f"{path}, line {error.lineno}, column {error.colno}"
             raise InputError(f"{place}: not valid JSON ({error.msg}). {EXPECTED}") from error
         if isinstance(value, list):
-            yield from (Entry(f"{path}, item {number}", item) for number, item in enumerate(value, 1))
+            yield from (Entry(f"{path}, item {index}", item) for index, item in enumerate(value, 1))
         else:
             yield Entry(f"{path}, line {line}", value)
 
@@ -117,13 +116,13 @@ def _coco_rows(entries: list[Entry], truth: Annotations) -> Iterator[Row]:
 
 
 def _record_rows(path: str | Path, entries: list[Entry], truth: Annotations) -> Iterator[Row]:
-    labels = {unicodedata.normalize("NFC", name): label for label, name in enumerate(truth.classes)}
+    labels = {unicodedata.normalize("NFC", name.strip()): label for label, name in enumerate(truth.classes)}
     unknown: Counter[str] = Counter()
     total = 0
     for image, record in _records_by_image(path, entries, truth).items():
-        for number, fields in enumerate(record.get("detections", list, wanted="a list"), 1):
-            entry = Entry(f"{record.place}, detection {number}", fields)
-            name = unicodedata.normalize("NFC", entry.get("label", str, wanted="a class name"))
+        for index, fields in enumerate(record.get("detections", list, wanted="a list"), 1):
+            entry = Entry(f"{record.place}, detection {index}", fields)
+            name = unicodedata.normalize("NFC", entry.get("label", str, wanted="a class name").strip())
             total += 1
             if name in labels:
                 yield [image, labels[name], *entry.score_and_box("box")]
@@ -145,10 +144,10 @@ def _records_by_image(path: str | Path, entries: list[Entry], truth: Annotations
     claims: dict[int, dict[Closeness, list[Entry]]] = {}
     for entry in entries:
         if isinstance(entry.fields, dict) and entry.fields.get("format_version") is not None:
-            version = entry.get("format_version", int, float, wanted="a number")
+            version = entry.number("format_version")
             if version > FORMAT_VERSION:
                 raise entry.error(
-                    f"format_version {version} is newer than {FORMAT_VERSION}. Upgrade det-toolbox."
+                    f"format_version {version:g} is newer than {FORMAT_VERSION}. Upgrade det-toolbox."
                 )
         name = entry.get("image", str, wanted="a path")
         images, closeness = index.closest(name)

@@ -60,6 +60,11 @@ def test_the_whole_beats_a_sliver_with_a_higher_score():
     assert merge_two([[97, 10, 100, 30, 0.9]], [[97, 10, 130, 30, 0.4]]) == [[97, 10, 130, 30, 0.4]]
 
 
+def test_two_scraps_of_one_object_both_give_way_to_it():
+    scraps = [[90, 10, 100, 22, 0.9], [92, 20, 100, 30, 0.8]]
+    assert merge_two(scraps, [[90, 10, 130, 30, 0.4]]) == [[90, 10, 130, 30, 0.4]]
+
+
 def test_of_two_whole_views_the_better_is_reported():
     assert merge_two([[70, 10, 90, 30, 0.6]], [[71, 11, 91, 31, 0.8]]) == [[71, 11, 91, 31, 0.8]]
 

@@ -19,6 +19,7 @@ from toolbox.structures import HORIZONTAL, ROTATED, Detections
 # The IoU of two views of a thin rotated box falls quickly with a small error in the angle.
 DEFAULT_IOU = {HORIZONTAL.name: 0.5, ROTATED.name: 0.3}
 PAIRS_AT_ONCE = 20_000
+OUTWARD = np.array([-1, -1, 1, 1])  # the sign that moves each of x1, y1, x2, y2 away from the centre
 
 
 def merge_detections(
@@ -48,8 +49,15 @@ def merge_detections(
         all_pieces = box_type is HORIZONTAL and cut[views].all()
         return float(misfit(extents[views], windows[owners[views]])) if all_pieces else 0
 
-    objects = _group(pairs[costs < np.inf], costs[costs < np.inf], owners, misfit_of)
+    pairs, costs = pairs[costs < np.inf], costs[costs < np.inf]
+    objects = _group(pairs, costs, owners, misfit_of)
     merged = _one_of_each(found, objects, _holds_all(objects, extents, windows[owners]))
+
+    # A model may find two scraps of one object at a seam. Only one could join it, and the other is spare.
+    scraps, wholes = np.concatenate([pairs, pairs[:, ::-1]]).T
+    alone = np.bincount(objects)[objects[scraps]] == 1
+    spare = alone & cut[scraps] & ~cut[wholes] & _within(extents[scraps], windows[owners[wholes]])
+    merged = merged[torch.from_numpy(np.delete(np.arange(len(merged)), objects[scraps[spare]]))]
     return merged[merged.scores.argsort(descending=True, stable=True)].to(device)
 
 
@@ -57,6 +65,10 @@ def _touch(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """Whether horizontal boxes [..., 4] share any area."""
     apart = (a[..., :2] >= b[..., 2:]) | (b[..., :2] >= a[..., 2:])
     return ~(apart[..., 0] | apart[..., 1])
+
+
+def _within(extents: np.ndarray, windows: np.ndarray) -> np.ndarray:
+    return ((extents - windows) * OUTWARD <= 0.5).all(1)
 
 
 def _touching_pairs(
@@ -76,7 +88,7 @@ def _touching_pairs(
 
 def _reaches_a_seam(extents: np.ndarray, windows: np.ndarray, image_size: tuple[int, int]) -> np.ndarray:
     """[K]: whether a detection ends, within a model's error, where its tile cuts the image."""
-    gaps = (extents - windows) * [1, 1, -1, -1]
+    gaps = (windows - extents) * OUTWARD
     error = 2 + 0.05 * np.tile(extents[:, 2:] - extents[:, :2], 2)
     return ((gaps < error) & (windows != [0, 0, *image_size])).any(1)
 
@@ -109,11 +121,10 @@ def _group(
 
 
 def _holds_all(objects: np.ndarray, extents: np.ndarray, windows: np.ndarray) -> np.ndarray:
-    """[K]: whether a detection's tile holds every view of its object, to half a pixel."""
-    outward = np.array([-1, -1, 1, 1])
+    """[K]: whether a detection's tile holds every view of its object."""
     reach = np.full_like(extents, -np.inf)
-    np.maximum.at(reach, objects, extents * outward)
-    return (reach[objects] <= windows * outward + 0.5).all(1)
+    np.maximum.at(reach, objects, extents * OUTWARD)
+    return _within(reach[objects] * OUTWARD, windows)
 
 
 def _one_of_each(found: Detections, objects: np.ndarray, whole: np.ndarray) -> Detections:
