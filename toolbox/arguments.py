@@ -56,7 +56,9 @@ def call_with(target: Callable[..., T], spec: Spec, place: str = "", /, **inferr
             )
             raise InputError(f"{place}.{key}: {name} has no argument {key!r}.{hint}")
         if key in parameters and not _fits(value, parameters[key].annotation):
-            raise InputError(f"{place}.{key}: expected {_describe(parameters[key].annotation)}, got {value!r}.")
+            raise InputError(
+                f"{place}.{key}: expected {_describe(parameters[key].annotation)}, got {value!r}."
+            )
     for key in settable:
         if key not in spec and parameters[key].default is inspect.Parameter.empty:
             raise InputError(f"{place}: {name} needs the argument {key!r}.")
@@ -73,7 +75,9 @@ def parameters_of(target: Callable[..., Any]) -> tuple[dict[str, inspect.Paramet
     """
     functions = [target]
     if isinstance(target, type):
-        bases = [base for base in target.__mro__ if base.__module__ not in ("builtins", "torch.nn.modules.module")]
+        bases = [
+            base for base in target.__mro__ if base.__module__ not in ("builtins", "torch.nn.modules.module")
+        ]
         functions = [vars(base)["__init__"] for base in bases if "__init__" in vars(base)]
     found: dict[str, inspect.Parameter] = {}
     takes_any = False
@@ -124,5 +128,11 @@ def _describe(annotation: Any) -> str:
     if origin in (list, tuple, Sequence):
         item = _describe(members[0]) if len(members) == 1 else ""
         return f"a list with each item {item}" if item else "a list"
-    words = {int: "a whole number", float: "a number", bool: "True or False", str: "text", types.NoneType: "None"}
+    words = {
+        int: "a whole number",
+        float: "a number",
+        bool: "True or False",
+        str: "text",
+        types.NoneType: "None",
+    }
     return "a dict" if origin in (dict, Mapping) else words.get(origin, "")

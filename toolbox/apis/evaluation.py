@@ -1,0 +1,79 @@
+"""`toolbox.evaluate`."""
+
+from typing import Any
+
+from toolbox import storage
+from toolbox.apis.restoring import restore_model, stored_config
+from toolbox.arguments import Spec
+from toolbox.config import apply_overrides, load_config
+from toolbox.engine.checkpoint import Checkpoint, read_checkpoint
+from toolbox.engine.hardware import choose_device
+from toolbox.engine.recipe import Recipe
+from toolbox.engine.scoring import Scorer, Scores
+from toolbox.logs import logging_to
+from toolbox.storage import Location
+
+
+def evaluate(
+    checkpoint: Location,
+    data: Location | None = None,
+    *,
+    split: str | None = None,
+    config: Location | Spec | None = None,
+    device: str | None = None,
+    cfg_options: Spec | None = None,
+) -> dict[str, Any]:
+    """The metrics of a checkpoint, as `tbx test --json` prints them. By default, on its run's validation data."""
+    evaluation = Evaluation(data, split, config, device, cfg_options)
+    with logging_to():
+        return evaluation(read_checkpoint(checkpoint), str(checkpoint)).metrics
+
+
+class Evaluation:
+    """Scores checkpoints of one run. The data is opened for the first, and kept in `scorer`."""
+
+    scorer: Scorer
+
+    def __init__(
+        self,
+        data: Location | None,
+        split: str | None,
+        config: Location | Spec | None,
+        device: str | None,
+        cfg_options: Spec | None,
+    ) -> None:
+        self.data, self.split, self.config, self.options = data, split, config, dict(cfg_options or {})
+        self.device = choose_device(device)
+        self._recipe: Recipe | None = None
+
+    def __call__(self, checkpoint: Checkpoint, source: str) -> Scores:
+        if self._recipe is None:
+            self._recipe = Recipe(self._settings(checkpoint))
+            self.scorer = self._recipe.scorer()
+            self._facts = self.scorer.dataset.open_for_testing(
+                checkpoint["facts"], self._recipe.training_dataset()
+            )
+            self.scorer.cap_samples()
+        return self.scorer(restore_model(self._recipe, checkpoint, self._facts, source, self.device))
+
+    def _settings(self, checkpoint: Checkpoint) -> dict[str, Any]:
+        if self.config is None:
+            # The cap on samples keeps training quick. A test scores them all, unless it is told otherwise.
+            settings = stored_config(checkpoint, {"val_cfg.max_samples": None} | self.options)
+        else:
+            settings = load_config(self.config, {"val_cfg.max_samples": None} | self.options)
+        trained_on = checkpoint["config"]["train_dataloader"]["dataset"]
+        if not settings["train_dataloader"]["dataset"].get("data_root"):
+            settings = apply_overrides(settings, {"train_dataloader.dataset": _data_keys(trained_on)})
+        chosen: dict[str, Any] = {}
+        if self.data is not None:
+            chosen["data_root"] = str(self.data)
+            if storage.absolute(self.data) != trained_on.get("data_root") and self.config is None:
+                chosen["split"] = None  # the run's validation split belongs to the run's data
+        if self.split is not None:
+            chosen["split"] = self.split
+        return apply_overrides(settings, {"val_dataloader.dataset": chosen})
+
+
+def _data_keys(dataset: Spec) -> dict[str, Any]:
+    return {key: dataset[key] for key in ("data_root", "split", "metainfo") if key in dataset}

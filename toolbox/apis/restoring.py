@@ -1,0 +1,58 @@
+"""From a checkpoint to a model that predicts."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+
+from toolbox.arguments import Spec
+from toolbox.config import apply_overrides
+from toolbox.config.keys import DEFAULTS
+from toolbox.engine.checkpoint import Checkpoint
+from toolbox.engine.recipe import Recipe
+from toolbox.engine.weights import load_all
+from toolbox.errors import InputError
+from toolbox.models import Model
+from toolbox.registry import ASSIGNERS, LOSSES, UnknownTypeError
+
+
+def stored_config(checkpoint: Checkpoint, overrides: Spec | None = None) -> dict[str, Any]:
+    """The checkpoint's config. Its `custom_imports` are not imported: a checkpoint runs no code."""
+    config = DEFAULTS | checkpoint["config"]
+    return apply_overrides(
+        config | {"model": _without_unknown_training_parts(config["model"])}, overrides or {}
+    )
+
+
+def _without_unknown_training_parts(spec: Any) -> Any:
+    """A model trained with someone's own loss or assigner can predict where that is not installed."""
+    if not isinstance(spec, dict):
+        return spec
+
+    def unknown(key: str, value: Any) -> bool:
+        registry = ASSIGNERS if key == "assigner" else LOSSES if str(key).startswith("loss_") else None
+        return (
+            registry is not None and isinstance(value, dict) and registry.get(value.get("type", "")) is None
+        )
+
+    return {
+        key: _without_unknown_training_parts(value) for key, value in spec.items() if not unknown(key, value)
+    }
+
+
+def restore_model(
+    recipe: Recipe, checkpoint: Checkpoint, facts: Mapping[str, Any], source: str, device: torch.device
+) -> Model:
+    try:
+        # Building draws first weights, which must not disturb the caller's random numbers.
+        with torch.random.fork_rng(devices=[]):
+            model = recipe.model(facts)
+    except UnknownTypeError as error:
+        imports = (recipe.config["custom_imports"] or {}).get("imports", [])
+        names = " ".join([imports] if isinstance(imports, str) else imports)
+        advice = (
+            f"If you trust its custom_imports, add `--import {names}`." if names else "Is a plugin missing?"
+        )
+        raise InputError(f"{source}: {error} {advice}") from error
+    load_all(model, checkpoint["state_dict"], source)
+    return recipe.environment.place(model, device).eval()

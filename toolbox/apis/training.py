@@ -1,0 +1,200 @@
+"""`toolbox.train`."""
+
+import logging
+import os
+import secrets
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from mmengine.dist import get_rank
+
+from toolbox import storage
+from toolbox.arguments import Spec
+from toolbox.config import apply_overrides, config_text, differences, load_config
+from toolbox.engine import collectives
+from toolbox.engine.checkpoint import Checkpoint
+from toolbox.engine.interruption import Interrupted
+from toolbox.engine.launch import process_group
+from toolbox.engine.optim import schedule_in_iterations
+from toolbox.engine.recipe import Recipe
+from toolbox.engine.runner import Runner
+from toolbox.engine.workdir import CONFIG, CONFIG_HEADER, LAST, WorkDir
+from toolbox.errors import InputError, first_few
+from toolbox.logs import LogFile, logging_to
+from toolbox.storage import Location
+
+logger = logging.getLogger(__name__)
+
+# Keys that change how fast a run goes or what it records, and not what it learns.
+INCIDENTAL = (
+    "num_workers",
+    "prefetch_factor",
+    "multiprocessing_context",
+    "default_hooks",
+    "visualizer",
+    "log_level",
+)
+
+
+@dataclass(frozen=True)
+class TrainResult:
+    checkpoint: str  # last.pth, as a path or URL
+    metrics: dict[str, Any]  # of the last validation
+    work_dir: str
+
+
+def train(
+    config: Location | Spec,
+    data: Location | None = None,
+    work_dir: Location | None = None,
+    *,
+    train_split: str | None = None,
+    val_split: str | None = None,
+    iters: int | None = None,
+    batch_size: int | None = None,
+    seed: int | None = None,
+    resume: bool = False,
+    load_from: Location | None = None,
+    launcher: str | None = None,
+    device: str | None = None,
+    cfg_options: Spec | None = None,
+) -> TrainResult:
+    """Train `config` (a path, a URL, a shipped config's stem or a dict). The options are those of `tbx train`."""
+    if iters is not None and iters < 1:
+        raise InputError(f"--iters: expected a whole number above 0, got {iters}.")
+    options = {
+        "train_dataloader.dataset.data_root": data,
+        "train_dataloader.dataset.split": train_split,
+        "val_dataloader.dataset.split": val_split,
+        "global_batch_size": batch_size,
+        "randomness.seed": seed,
+        "load_from": load_from,
+        "launcher": launcher,
+        "work_dir": work_dir,
+        "resume": resume or None,
+    }
+    settings = load_config(config, cfg_options)
+    if data is not None and not any(
+        key.startswith("val_dataloader.dataset.data_root") for key in cfg_options or {}
+    ):
+        settings = _follow_training_data(settings)
+    settings = _with_absolute_paths(
+        apply_overrides(settings, {k: v for k, v in options.items() if v is not None})
+    )
+    recipe = Recipe(settings)
+    recipe.check()
+    folder = WorkDir(settings["work_dir"] or _default_work_dir(config, settings["resume"]))
+
+    with process_group(settings["launcher"], device, recipe.group_settings) as place, ExitStack() as stack:
+        log_file = LogFile()
+        stack.enter_context(logging_to(log_file, settings["log_level"] if get_rank() == 0 else logging.ERROR))
+        (dataset, workers), scorer = recipe.training_data(), recipe.scorer()
+        facts = dataset.open_for_training(scorer.dataset)
+        scorer.cap_samples()
+        _check_same_data(len(dataset), len(scorer.dataset), facts)
+        epoch_length = -(-len(dataset) // settings["global_batch_size"])
+        settings |= schedule_in_iterations(recipe.config, epoch_length, iters)
+
+        status = "failed"
+        try:
+            collectives.from_rank_zero(lambda: folder.open(settings["resume"]))
+            log_file.write_to(folder.path / "train.log" if folder.is_open else None)
+            previous = collectives.from_rank_zero(folder.newest_checkpoint) if settings["resume"] else None
+            if previous:
+                settings, facts = _continuing(settings, facts, previous), previous["facts"] | facts
+            elif settings["resume"]:
+                logger.info("There is nothing to resume in %s, so the run starts afresh.", folder.location)
+            if settings["randomness"].get("seed", 0) is None:
+                drawn = collectives.from_rank_zero(lambda: secrets.randbits(31))
+                settings = apply_overrides(settings, {"randomness.seed": drawn})
+
+            # Where and how a run is started is no part of what it is.
+            settings |= {"work_dir": None, "resume": False, "launcher": "none"}
+            runner = Runner(Recipe(settings), (dataset, workers), scorer, facts, folder, place, previous)
+            del previous
+            collectives.from_rank_zero(lambda: folder.write(CONFIG, CONFIG_HEADER + config_text(settings)))
+            runner.train()
+            status = "finished"
+        except (Interrupted, KeyboardInterrupt):
+            status = "stopped"
+            raise
+        except Exception as error:
+            logger.error("%s", error, extra={"on_console": False})
+            raise
+        finally:
+            log_file.write_to(None)
+            if folder.is_open:
+                folder.close(status)
+    return TrainResult(f"{folder.location}/{LAST}", runner.val_loop.scores.metrics, folder.location)
+
+
+def _follow_training_data(settings: dict[str, Any]) -> dict[str, Any]:
+    """`--data` names the data of both training and validation."""
+    has_own = (settings["val_dataloader"] or {}).get("dataset", {}).get("data_root")
+    return apply_overrides(settings, {"val_dataloader.dataset.data_root": None}) if has_own else settings
+
+
+def _with_absolute_paths(settings: dict[str, Any]) -> dict[str, Any]:
+    """So that the stored config runs from any folder."""
+    for key in ("train_dataloader.dataset.data_root", "val_dataloader.dataset.data_root", "load_from"):
+        value: Any = settings
+        for step in key.split("."):
+            value = value.get(step) if isinstance(value, dict) else None
+        if isinstance(value, str):
+            settings = apply_overrides(settings, {key: storage.absolute(value)})
+    return settings
+
+
+def _default_work_dir(config: Location | Spec, resume: bool) -> str:
+    if not isinstance(config, str | os.PathLike):
+        return "work_dirs/run"
+    if (
+        resume
+        and Path(config).name == CONFIG
+        and storage.read_bytes(config).startswith(CONFIG_HEADER.encode())
+    ):
+        return storage.absolute(config).removesuffix(CONFIG)
+    return f"work_dirs/{Path(config).stem}"
+
+
+def _check_same_data(*summary: Any) -> None:
+    seen = collectives.from_everyone(summary)
+    if other := next((rank for rank, theirs in enumerate(seen) if theirs != seen[0]), None):
+        raise InputError(
+            f"Rank {other} reads other data than rank 0: {seen[other][0]} training images against {seen[0][0]},"
+            " or other labels. Give every machine the same copy."
+        )
+
+
+def _continuing(settings: dict[str, Any], facts: dict[str, Any], previous: Checkpoint) -> dict[str, Any]:
+    """The settings under which `previous` goes on. The seed is the stored one; other changes are followed."""
+    if facts.get("classes") != previous["facts"].get("classes"):
+        raise InputError(
+            f"The run to resume has the classes {first_few(previous['facts']['classes'])}, and the data has"
+            f" {first_few(facts['classes'])}. Use the same data, or start a new run with --load-from."
+        )
+    seed = previous["meta"]["seed"]
+    if settings["randomness"].get("seed", 0) not in (None, seed):
+        logger.warning("The run keeps the seed that it started with, %d.", seed)
+    settings = apply_overrides(
+        settings, {"randomness.seed": seed, "load_from": previous["config"]["load_from"]}
+    )
+    done, wanted = previous["meta"]["iter"], settings["train_cfg"]["max_iters"]
+    if done > wanted:
+        raise InputError(
+            f"The run to resume is at iteration {done}, past the end at {wanted}. Raise --iters."
+        )
+    changes = [
+        f"{key}: {old!r} -> {new!r}"
+        for key, old, new in differences(previous["config"], settings)
+        if not (
+            set(key.split(".")) & {*INCIDENTAL, "work_dir", "resume", "launcher"} or key == "randomness.seed"
+        )
+    ]
+    if changes:
+        logger.warning(
+            "The config has changed since the checkpoint, and the new one holds. %s", "; ".join(changes)
+        )
+    return settings

@@ -1,0 +1,78 @@
+"""Flags that several commands share."""
+
+import argparse
+from collections.abc import Callable
+from typing import Any
+
+from toolbox.config import import_custom_modules, parse_overrides
+from toolbox.errors import InputError
+
+Show = Callable[[str], None]
+"""Prints a result to standard output."""
+
+
+def positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"expected a whole number above 0, got {text!r}")
+    return int(text)
+
+
+def add_config(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("config", metavar="CONFIG", help="a config file, or a name from `tbx list configs`")
+
+
+def add_cfg_options(parser: argparse.ArgumentParser) -> None:
+    text = "set keys of the config, such as optim_wrapper.optimizer.lr=0.002"
+    parser.add_argument("--cfg-options", nargs="+", action="extend", default=[], metavar="K=V", help=text)
+
+
+def add_device(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--device", help="cpu, cuda, cuda:N or mps (default: the best one present)")
+
+
+def add_json(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print JSON alone on standard output")
+
+
+def add_voc(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--voc", action="store_true", help="add VOC07 and VOC12 AP, whatever the data's format"
+    )
+
+
+def add_checkpoint_options(parser: argparse.ArgumentParser) -> None:
+    """For commands that run a checkpoint on images."""
+    parser.add_argument(
+        "--tile", type=positive, metavar="SIZE", help="predict in tiles of this side, and merge"
+    )
+    add_tile_options(parser)
+    parser.add_argument("--dota-submission", metavar="DIR", help="write the files that DOTA's server takes")
+    text = "import modules that register the checkpoint's custom parts"
+    parser.add_argument("--import", dest="imports", nargs="+", default=[], metavar="MODULE", help=text)
+    add_device(parser)
+    add_json(parser)
+    add_cfg_options(parser)
+
+
+def add_tile_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--overlap", type=int, metavar="N", help="pixels that tiles share (default: about a fifth)"
+    )
+    parser.add_argument(
+        "--scales", type=float, nargs="+", metavar="S", help="tile the image at each of these scales"
+    )
+
+
+def tile_settings(args: argparse.Namespace) -> dict[str, Any] | None:
+    given = {"size": args.tile, "overlap": args.overlap, "scales": args.scales}
+    settings = {key: value for key, value in given.items() if value is not None}
+    if settings and args.tile is None:
+        raise InputError("--overlap and --scales need --tile SIZE.")
+    return settings or None
+
+
+def checkpoint_overrides(args: argparse.Namespace) -> dict[str, Any]:
+    """Carries out --import, and returns --cfg-options."""
+    if args.imports:
+        import_custom_modules(args.imports)
+    return parse_overrides(args.cfg_options)

@@ -1,0 +1,126 @@
+"""Find objects in images with a checkpoint."""
+
+import argparse
+import json
+import logging
+import os
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from toolbox import storage
+from toolbox.arguments import call_with
+from toolbox.cli import options
+from toolbox.errors import InputError
+from toolbox.logs import printable
+
+logger = logging.getLogger(__name__)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("checkpoint", metavar="CKPT")
+    add("inputs", nargs="+", metavar="INPUT", help="images, or folders of them")
+    add(
+        "--out",
+        metavar="DIR",
+        help="write pictures and predictions.jsonl (default without --json: predictions)",
+    )
+    add("--score-thr", type=float, metavar="T", help="default: 0.3, or 0.05 with --dota-submission")
+    options.add_checkpoint_options(parser)
+
+
+def run(args: argparse.Namespace, show: options.Show) -> int:
+    from toolbox.apis.prediction import SCORE_THR, load
+    from toolbox.data.tiling import Tiling
+    from toolbox.evaluation import write_dota_submission
+    from toolbox.visualization import save_picture
+
+    images = _find_images(args.inputs)
+    tile = options.tile_settings(args)
+    tiling = call_with(Tiling, tile, "--tile") if tile else None
+    threshold = args.score_thr if args.score_thr is not None else 0.05 if args.dota_submission else SCORE_THR
+    if not 0 <= threshold <= 1:
+        raise InputError(f"--score-thr: expected a number from 0 to 1, got {threshold}.")
+    out = args.out or (None if args.json or args.dota_submission else "predictions")
+    pictures = _picture_names(images, out) if out else {}
+    predictor = load(args.checkpoint, args.device, cfg_options=options.checkpoint_overrides(args))
+
+    done = []
+    with ExitStack() as stack:
+        folder = stack.enter_context(storage.writing_to(out)) if out else None
+        lines = folder and stack.enter_context((folder / "predictions.jsonl").open("w", encoding="utf-8"))
+        for result in _predict_what_can_be_read(predictor, images, threshold, tiling):
+            line = json.dumps(result.to_dict())
+            counts = ", ".join(f"{count} {name}" for name, count in Counter(result.labels).most_common())
+            show(line if args.json else printable(f"{result.source}: {counts or 'nothing'}"))
+            if folder and lines:
+                print(line, file=lines)
+                save_picture(folder / pictures[result.source], result.draw())
+            done.append(result)
+    if out:
+        logger.info("Pictures and predictions.jsonl are in %s", out)
+    if args.dota_submission and done:
+        with storage.writing_to(args.dota_submission) as folder:
+            write_dota_submission(
+                folder, [r.source for r in done], predictor.classes, [r.detections for r in done]
+            )
+    return 0 if len(done) == len(images) else 2
+
+
+def _find_images(inputs: Sequence[str]) -> list[str]:
+    from toolbox.data.images import IMAGE_SUFFIXES, find_images
+
+    images = []
+    for name in inputs:
+        if storage.is_url(name) and Path(name).suffix.lower() not in IMAGE_SUFFIXES:
+            keys = storage.with_retries(lambda: storage.list_files(name), name)  # noqa: B023
+            found = [
+                f"{name.rstrip('/')}/{key}"
+                for key in sorted(keys)
+                if Path(key).suffix.lower() in IMAGE_SUFFIXES
+            ]
+        elif storage.is_url(name) or Path(name).is_file():
+            found = [name]
+        elif Path(name).is_dir():
+            found = [str(path) for path in find_images(Path(name))]
+        else:
+            raise InputError(f"{name}: there is no such file or folder.")
+        if not found:
+            raise InputError(f"{name}: this folder holds no images.")
+        images += found
+    return list(dict.fromkeys(images))
+
+
+def _picture_names(images: Sequence[str], out: str) -> dict[str, str]:
+    """A file name for each image's picture, none the same, and none that is an input."""
+    inputs = {os.path.realpath(image) for image in images}
+    names: dict[str, str] = {}
+    taken: set[str] = set()
+    for image in images:
+        suffix = Path(image).suffix if Path(image).suffix.lower() in (".jpg", ".jpeg", ".png") else ".jpg"
+        name, copies = Path(image).stem + suffix, 1
+        while name.lower() in taken:
+            name = f"{Path(image).stem}_{(copies := copies + 1)}{suffix}"
+        if os.path.realpath(Path(out, name)) in inputs or f"{out.rstrip('/')}/{name}" == image:
+            raise InputError(f"--out {out}: a picture would replace the input {name}. Choose another folder.")
+        taken.add(name.lower())
+        names[image] = name
+    return names
+
+
+def _predict_what_can_be_read(
+    predictor: Any, images: Sequence[str], threshold: float, tiling: Any
+) -> Iterator[Any]:
+    step = 1 if tiling else predictor.batch_size
+    for start in range(0, len(images), step):
+        batch = images[start : start + step]
+        try:
+            yield from predictor(batch, threshold, tiling)
+        except InputError as error:
+            if len(batch) == 1:
+                logger.error("%s", error)
+            for image in batch if len(batch) > 1 else ():
+                yield from _predict_what_can_be_read(predictor, [image], threshold, tiling)

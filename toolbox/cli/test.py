@@ -1,0 +1,70 @@
+"""Score a checkpoint on labelled data."""
+
+import argparse
+import json
+
+from toolbox import storage
+from toolbox.cli import options
+from toolbox.errors import InputError
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "files",
+        nargs="*",
+        metavar="[CONFIG] CKPT",
+        help="a checkpoint carries its config, so CONFIG is optional",
+    )
+    add("--data", metavar="PATH", help="default: the data that it was trained on")
+    add("--split", metavar="NAME", help="default: val")
+    add("--out", metavar="DIR", help="write metrics.json, and the predictions as COCO's results.json")
+    add("--watch", metavar="WORK_DIR", help="score each new checkpoint of a run, until its training ends")
+    add(
+        "--timeout",
+        type=float,
+        default=3600,
+        metavar="S",
+        help="with --watch, give up on a silent run (3600)",
+    )
+    options.add_voc(parser)
+    options.add_checkpoint_options(parser)
+
+
+def run(args: argparse.Namespace, show: options.Show) -> None:
+    files = [*args.files, args.watch] if args.watch else args.files
+    if len(files) not in (1, 2):
+        raise InputError(
+            "Name one checkpoint, or a work directory with --watch, and optionally a config before it."
+        )
+    if args.watch and (args.out or args.dota_submission):
+        raise InputError("--out and --dota-submission are for one checkpoint. Leave them out with --watch.")
+    *config, source = files
+    overrides = options.checkpoint_overrides(args)
+    if tile := options.tile_settings(args):
+        overrides["val_cfg.tile"] = {"_delete_": True, **tile}
+    if args.voc:
+        overrides["val_evaluator"] = {"_delete_": True, "type": "CocoMetric", "voc": True}
+
+    from toolbox.apis.evaluation import Evaluation
+    from toolbox.engine.checkpoint import read_checkpoint
+    from toolbox.evaluation import metrics_table, write_coco_results, write_dota_submission
+
+    evaluation = Evaluation(args.data, args.split, config[0] if config else None, args.device, overrides)
+    if args.watch:
+        from toolbox.apis.watching import watch
+
+        for metrics in watch(source, evaluation, args.timeout):
+            show(json.dumps(metrics) if args.json else f"{metrics['checkpoint']}\n{metrics_table(metrics)}")
+        return
+
+    scores = evaluation(read_checkpoint(source), source)
+    show(json.dumps(scores.metrics) if args.json else metrics_table(scores.metrics))
+    truth = evaluation.scorer.dataset.truth
+    if args.out:
+        with storage.writing_to(args.out) as folder:
+            storage.write_atomically(folder / "metrics.json", json.dumps(scores.metrics, indent=2).encode())
+            write_coco_results(folder / "results.json", truth, scores.predictions)
+    if args.dota_submission:
+        with storage.writing_to(args.dota_submission) as folder:
+            write_dota_submission(folder, truth, truth.classes, scores.predictions)

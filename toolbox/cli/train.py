@@ -1,0 +1,47 @@
+"""Train a model from a config."""
+
+import argparse
+import os
+
+from toolbox.cli import options
+from toolbox.config import parse_overrides
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    options.add_config(parser)
+    add = parser.add_argument
+    add("--data", metavar="PATH", help="a dataset's folder or annotation file; its format is detected")
+    add("--train-split", metavar="NAME", help="default: train")
+    add("--val-split", metavar="NAME", help="default: val, or a tenth held out from training")
+    add("--work-dir", metavar="DIR", help="a folder or URL for the run (default: work_dirs/CONFIG)")
+    add(
+        "--iters",
+        type=options.positive,
+        metavar="N",
+        help="stretch the schedule to this many optimizer steps",
+    )
+    add(
+        "--batch-size",
+        type=options.positive,
+        metavar="N",
+        help="images per optimizer step, over all processes",
+    )
+    add("--seed", type=int, metavar="N")
+    add("--resume", action="store_true", help="continue the run in the work directory, if there is one")
+    add("--load-from", metavar="CKPT", help="start from these weights")
+    add("--launcher", choices=["none", "pytorch", "slurm"], help="pytorch under torchrun, slurm under srun")
+    options.add_device(parser)
+    options.add_cfg_options(parser)
+
+
+def run(args: argparse.Namespace, show: options.Show) -> None:
+    settings = {name: value for name, value in vars(args).items() if name != "run"}
+    settings["cfg_options"] = parse_overrides(args.cfg_options)
+
+    from toolbox.apis import train
+    from toolbox.evaluation import metrics_table
+
+    result = train(**settings)
+    if args.launcher in (None, "none") or os.environ["RANK"] == "0":
+        show(metrics_table(result.metrics))
+        show(f"Checkpoint: {result.checkpoint}\nReport:     {result.work_dir}/report.html")

@@ -1,0 +1,38 @@
+"""From samples to a batch."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+import torch
+
+from toolbox.data.sample import Sample, Size
+from toolbox.structures import Batch, BoxType, Targets
+
+
+def padded_size(sizes: Iterable[Size], divisor: int) -> Size:
+    """The smallest multiples of `divisor` that hold every size."""
+    width, height = (-(-max(sides) // divisor) * divisor for sides in zip(*sizes, strict=True))
+    return width, height
+
+
+def collate(samples: Sequence[Sample], size: Size, box_type: BoxType) -> Batch:
+    """Pad the images to `size`, and turn corners into boxes."""
+    inputs = np.zeros((len(samples), size[1], size[0], 3), np.uint8)
+    for slot, sample in zip(inputs, samples, strict=True):
+        width, height = sample.size
+        if width > size[0] or height > size[1]:
+            raise ValueError("a transform made an image larger than its `output_size` said")
+        slot[:height, :width] = sample.image
+    targets = Targets.pad(
+        [box_type.clip(box_type.from_corners(torch.tensor(s.corners)), s.size) for s in samples],
+        [torch.tensor(s.labels) for s in samples],
+        [torch.tensor(s.ignored) for s in samples],
+        {name: [torch.tensor(s.extras[name]) for s in samples] for name in samples[0].extras},
+    )
+    return Batch(
+        inputs=torch.from_numpy(inputs),
+        sizes=torch.tensor([s.size for s in samples]),
+        targets=targets,
+        matrices=torch.from_numpy(np.stack([s.matrix for s in samples])),
+        original_sizes=[s.original_size for s in samples],
+    )

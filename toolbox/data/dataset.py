@@ -1,0 +1,53 @@
+"""What the engine asks of a dataset, whatever its task."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from toolbox.data.sample import Size
+from toolbox.data.seeding import Draw
+from toolbox.structures import Batch
+
+
+class Dataset(ABC):
+    """The constructor only checks its settings. One of the `open_` methods reads the labels."""
+
+    truth: Any
+    """The labels, as this task's metrics take them."""
+
+    @abstractmethod
+    def open_for_training(self, validation: Self) -> dict[str, Any]:
+        """Open this dataset and `validation`, and return what a model must know of the data, such as `classes`."""
+
+    @abstractmethod
+    def open_for_testing(self, facts: Mapping[str, Any], training: Self) -> dict[str, Any]:
+        """Open for a model that was built from `facts`, and return them as this data changes them."""
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def keep(self, indices: Sequence[int]) -> None:
+        """Forget all other samples."""
+
+    @abstractmethod
+    def groups(self) -> np.ndarray:
+        """[N]: samples of one group have like shapes, and are batched together."""
+
+    @abstractmethod
+    def name(self, index: int) -> str:
+        """The sample's file, for messages."""
+
+    @abstractmethod
+    def input_size(self, draw: Draw) -> Size:
+        """The size after augmentation, found without reading the image."""
+
+    @abstractmethod
+    def batch(self, draws: Sequence[Draw], size: Size) -> Batch:
+        """Read, augment and pad to `size`. With no draws, one blank image with no labels."""
+
+    @abstractmethod
+    def blank_result(self) -> Any:
+        """The prediction of a model that finds nothing."""

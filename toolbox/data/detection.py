@@ -1,0 +1,138 @@
+"""Images with boxes, from any format that we can read."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
+
+import numpy as np
+import torch
+
+from toolbox import storage
+from toolbox.arguments import Spec, call_with
+from toolbox.data.annotations import Annotations
+from toolbox.data.collate import collate
+from toolbox.data.dataset import Dataset
+from toolbox.data.filters import TrainingFilter
+from toolbox.data.images import read_image
+from toolbox.data.sample import Sample, Size
+from toolbox.data.seeding import Draw
+from toolbox.data.splits import HELD_OUT, read_split, training_splits
+from toolbox.data.transforms import Pipeline
+from toolbox.errors import InputError
+from toolbox.registry import DATASETS
+from toolbox.structures import HORIZONTAL, ROTATED, Batch, BoxType, Detections
+
+logger = logging.getLogger(__name__)
+
+
+@DATASETS.register_module()
+class DetectionDataset(Dataset):
+    """One split of the dataset at `data_root`, a folder, annotation file or URL whose format is detected.
+
+    `metainfo=dict(classes=[...])` keeps only those classes, in that order. Validation takes its
+    classes from training, and also its `data_root` unless it has its own.
+    """
+
+    truth: Annotations
+
+    def __init__(
+        self,
+        pipeline: Sequence[Spec],
+        data_root: str | None = None,
+        split: str | None = None,
+        metainfo: Spec | None = None,
+        filter_cfg: Spec | None = None,
+        box_type: BoxType = HORIZONTAL,
+    ) -> None:
+        self.pipeline, self.data_root, self.split, self.box_type = (
+            Pipeline(pipeline),
+            data_root,
+            split,
+            box_type,
+        )
+        self.classes = call_with(_metainfo, metainfo or {}, "metainfo")
+        self.filter = call_with(TrainingFilter, filter_cfg or {}, "filter_cfg")
+
+    def open_for_training(self, validation: Self) -> dict[str, Any]:
+        if validation.classes not in (None, self.classes):
+            raise InputError(
+                "val_dataloader.dataset.metainfo: classes are set once, in train_dataloader.dataset."
+            )
+        train, validation.truth = self._training_splits(validation)
+        self.truth = self.filter(train)
+        for role, labels in (("Training", self.truth), ("Validation", validation.truth)):
+            counts = len(labels), len(labels.labels)
+            logger.info("%s: %s split %r, %d images, %d objects", role, labels.format, labels.split, *counts)
+        if self.box_type is ROTATED and not train.oriented:
+            logger.warning(
+                "%s holds only upright boxes, so a rotated model learns no angles from it.", train.source
+            )
+        most = max(train.counts.max(), validation.truth.counts.max())
+        return {"classes": list(train.classes), "max_objects": int(most)}
+
+    def open_for_testing(self, facts: Mapping[str, Any], training: Self) -> dict[str, Any]:
+        root = self.data_root or training.data_root
+        if root is None:
+            raise InputError("There is no data to test on. Name it with --data PATH.")
+        same_data = training.data_root and storage.absolute(root) == storage.absolute(training.data_root)
+        path, split = storage.local_dataset(root), self.split
+        if same_data and split in (None, HELD_OUT):  # whatever training validated on
+            truth = training_splits(path, training.split, split, classes=training.classes)[1]
+            self.truth = truth.with_classes(facts["classes"])
+        else:
+            self.truth = read_split(path, split, classes=facts["classes"])
+        logger.info("Testing on split %r of %s: %d images", self.truth.split, root, len(self))
+        return {**facts, "max_objects": max(facts.get("max_objects", 0), int(self.truth.counts.max()))}
+
+    def _training_splits(self, validation: Self) -> tuple[Annotations, Annotations]:
+        if self.data_root is None:
+            raise InputError("There is no data to train on. Name it with --data PATH.")
+        separate = validation.data_root not in (None, self.data_root)
+        return training_splits(
+            storage.local_dataset(self.data_root),
+            self.split,
+            validation.split,
+            val_path=storage.local_dataset(str(validation.data_root)) if separate else None,
+            classes=self.classes,
+        )
+
+    def __len__(self) -> int:
+        return len(self.truth)
+
+    def keep(self, indices: Sequence[int]) -> None:
+        self.truth = self.truth.take_images(indices)
+
+    def groups(self) -> np.ndarray:
+        return self.truth.sizes[:, 0] >= self.truth.sizes[:, 1]
+
+    def name(self, index: int) -> str:
+        return str(self.truth.paths[index])
+
+    def input_size(self, draw: Draw) -> Size:
+        width, height = self.truth.sizes[draw.index].tolist()
+        return self.pipeline.output_size((width, height), draw)
+
+    def sample(self, index: int) -> Sample:
+        """The image as it is on disk, with its objects."""
+        truth, objects = self.truth, self.truth.objects_of(index)
+        image = read_image(self.name(index))
+        size = image.shape[1], image.shape[0]
+        if list(size) != truth.sizes[index].tolist():
+            raise InputError(
+                f"{self.name(index)}: its size has changed since the labels were read. Start again."
+            )
+        ignored = truth.crowd[objects] | truth.difficult[objects]
+        return Sample(image, truth.corners[objects], truth.labels[objects], ignored, size)
+
+    def batch(self, draws: Sequence[Draw], size: Size) -> Batch:
+        samples = [self.pipeline(self.sample(draw.index), draw) for draw in draws]
+        return collate(
+            samples or [Sample.unlabelled(np.zeros((size[1], size[0], 3), np.uint8))], size, self.box_type
+        )
+
+    def blank_result(self) -> Detections:
+        return Detections(torch.zeros(0, self.box_type.dim), torch.zeros(0), torch.zeros(0, dtype=torch.long))
+
+
+def _metainfo(classes: Sequence[str] | None = None) -> list[str] | None:
+    return None if classes is None else list(classes)

@@ -1,0 +1,58 @@
+"""What training leaves out of a dataset. Validation keeps everything."""
+
+import logging
+
+import numpy as np
+
+from toolbox.data.annotations import Annotations
+from toolbox.errors import InputError, first_few
+
+logger = logging.getLogger(__name__)
+
+
+class TrainingFilter:
+    """`filter_cfg`. Objects with no area inside their image always go; each filter logs what it drops.
+
+    `min_size` drops images with a shorter side, and `filter_empty_gt` those without objects.
+    """
+
+    def __init__(self, filter_empty_gt: bool = False, min_size: int = 0) -> None:
+        self.filter_empty_gt, self.min_size = filter_empty_gt, min_size
+
+    def __call__(self, labels: Annotations) -> Annotations:
+        labels = _without_empty_objects(labels)
+        labels = _keep_images(labels, labels.sizes.min(1) >= self.min_size, f"min_size={self.min_size}")
+        if self.filter_empty_gt:
+            useful = np.bincount(labels.owners[~labels.ignored], minlength=len(labels)) > 0
+            labels = _keep_images(labels, useful, "filter_empty_gt=True")
+        if labels.ignored.all():
+            raise InputError(
+                f"{labels.source}: split {labels.split!r} has no object to learn from. Check --data and --train-split."
+            )
+        return labels
+
+
+def _without_empty_objects(labels: Annotations) -> Annotations:
+    corners, owners = labels.corners, labels.owners
+    dx, dy = (corners[:, 1:] - corners[:, :1]).T  # from the first corner to the others, each [3, M]
+    has_area = (dx * np.roll(dy, 1, 0) != dy * np.roll(dx, 1, 0)).any(0)
+    on_image = (corners.max(1) > 0).all(1) & (corners.min(1) < labels.sizes[owners]).all(1)
+    for dropped, reason in ((~has_area, "of no area"), (has_area & ~on_image, "outside their image")):
+        if dropped.any():
+            files = first_few(dict.fromkeys(labels.paths[owners[dropped]].tolist()), 3)
+            logger.warning("Training leaves out %d boxes %s: %s", dropped.sum(), reason, files)
+    return labels.keep_objects(has_area & on_image)
+
+
+def _keep_images(labels: Annotations, keep: np.ndarray, rule: str) -> Annotations:
+    if not keep.any():
+        raise InputError(
+            f"train_dataloader.dataset.filter_cfg: {rule} drops all {len(labels)} images of split"
+            f" {labels.split!r} in {labels.source}. Relax it or remove it."
+        )
+    if keep.all():
+        return labels
+    logger.info(
+        "filter_cfg %s drops %d images: %s", rule, (~keep).sum(), first_few(labels.paths[~keep].tolist(), 3)
+    )
+    return labels.take_images(np.flatnonzero(keep))

@@ -1,0 +1,20 @@
+"""The steps of a data pipeline. Each works for both box types."""
+
+from toolbox.data.transforms.base import GeometricTransform, Pipeline, Transform
+from toolbox.data.transforms.colour import PhotoMetricDistortion
+from toolbox.data.transforms.crop import RandomCrop
+from toolbox.data.transforms.resize import RandomChoiceResize, RandomResize, Resize
+from toolbox.data.transforms.turn import RandomFlip, RandomRotate
+
+__all__ = [
+    "GeometricTransform",
+    "PhotoMetricDistortion",
+    "Pipeline",
+    "RandomChoiceResize",
+    "RandomCrop",
+    "RandomFlip",
+    "RandomResize",
+    "RandomRotate",
+    "Resize",
+    "Transform",
+]

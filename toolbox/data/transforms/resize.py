@@ -1,0 +1,97 @@
+"""Changes of scale."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import Literal
+
+import cv2
+import numpy as np
+
+from toolbox.arguments import require
+from toolbox.data.sample import Size
+from toolbox.data.transforms.base import GeometricTransform
+from toolbox.registry import TRANSFORMS
+
+Interpolation = Literal["auto", "bilinear"]
+
+
+class Scaling(GeometricTransform):
+    """Fits an image to a scale: a limit for its long and its short side or, without `keep_ratio`, a width and height.
+
+    "auto" interpolation averages pixels when it more than halves an image, where bilinear would skip some.
+    """
+
+    cuts_objects = False
+    per_batch = True  # images of one scale need little padding
+
+    def __init__(
+        self, scales: Sequence[Sequence[int]], keep_ratio: bool, interpolation: Interpolation
+    ) -> None:
+        require(scales and all(len(s) == 2 and min(s) > 0 for s in scales), "a scale is two numbers above 0")
+        self.scales, self.keep_ratio, self.interpolation = scales, keep_ratio, interpolation
+
+    @abstractmethod
+    def choose(self, rng: np.random.Generator) -> Sequence[float]: ...
+
+    def geometry(self, size: Size, rng: np.random.Generator) -> tuple[np.ndarray, Size]:
+        scale = self.choose(rng)
+        if self.keep_ratio:
+            factor = min(max(scale) / max(size), min(scale) / min(size))
+            scale = size[0] * factor, size[1] * factor
+        width, height = (max(int(side + 0.5), 1) for side in scale)
+        return np.diag([width / size[0], height / size[1], 1.0]), (width, height)
+
+    def warp(self, image: np.ndarray, matrix: np.ndarray, size: Size) -> np.ndarray:
+        average = self.interpolation == "auto" and min(matrix[0, 0], matrix[1, 1]) < 0.5
+        return cv2.resize(image, size, interpolation=cv2.INTER_AREA if average else cv2.INTER_LINEAR)
+
+
+@TRANSFORMS.register_module()
+class Resize(Scaling):
+    """Resize to fit `scale`, such as (1333, 800): the long side at most 1333 and the short at most 800."""
+
+    def __init__(
+        self, scale: Sequence[int], keep_ratio: bool = True, interpolation: Interpolation = "auto"
+    ) -> None:
+        super().__init__([scale], keep_ratio, interpolation)
+
+    def choose(self, rng: np.random.Generator) -> Sequence[float]:
+        return self.scales[0]
+
+
+@TRANSFORMS.register_module()
+class RandomChoiceResize(Scaling):
+    """Resize to one of `scales`, drawn for each batch. Use it for a random short side."""
+
+    def __init__(
+        self, scales: Sequence[Sequence[int]], keep_ratio: bool = True, interpolation: Interpolation = "auto"
+    ) -> None:
+        super().__init__(scales, keep_ratio, interpolation)
+
+    def choose(self, rng: np.random.Generator) -> Sequence[float]:
+        return self.scales[rng.integers(len(self.scales))]
+
+
+@TRANSFORMS.register_module()
+class RandomResize(Scaling):
+    """Resize to `scale` times a ratio from `ratio_range`, drawn for each image. Follow it with a crop."""
+
+    per_batch = False
+
+    def __init__(
+        self,
+        scale: Sequence[int],
+        ratio_range: Sequence[float],
+        keep_ratio: bool = True,
+        interpolation: Interpolation = "auto",
+    ) -> None:
+        super().__init__([scale], keep_ratio, interpolation)
+        require(
+            len(ratio_range) == 2 and 0 < ratio_range[0] <= ratio_range[1],
+            "ratio_range is (low, high), above 0",
+        )
+        self.low, self.high = ratio_range
+
+    def choose(self, rng: np.random.Generator) -> Sequence[float]:
+        ratio = rng.uniform(self.low, self.high)
+        return [side * ratio for side in self.scales[0]]

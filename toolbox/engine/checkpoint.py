@@ -1,0 +1,95 @@
+"""The checkpoint format: tensors and plain data, which `torch.load(weights_only=True)` opens.
+
+format_version   1
+state_dict       the weights that predict: the EMA, when it is on
+config           the resolved config
+facts            what the model was told about the data, such as `classes`
+meta             `iter`, `seed` and `toolbox_version`
+training         what resuming needs; absent from best.pth
+"""
+
+import io
+import pickle
+import zipfile
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+
+from toolbox import storage
+from toolbox.errors import InputError, ToolboxError
+
+FORMAT_VERSION = 1
+
+Checkpoint = dict[str, Any]
+
+
+class DamagedCheckpointError(InputError):
+    """A file that is cut short or corrupt."""
+
+
+class MissingCheckpointError(InputError):
+    """A file that is not there."""
+
+
+def serialise(checkpoint: Checkpoint) -> memoryview:
+    buffer = io.BytesIO()
+    torch.save(_portable(checkpoint, "checkpoint"), buffer)
+    return buffer.getbuffer()
+
+
+def _portable(value: Any, place: str) -> Any:
+    if isinstance(value, torch.Tensor):
+        return value.detach().cpu().contiguous()
+    if isinstance(value, Mapping):
+        return {key: _portable(item, f"{place}.{key}") for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        items = [_portable(item, place) for item in value]
+        return items if isinstance(value, list) else tuple(items)
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    if value is None or type(value) in (bool, int, float, str):
+        return value
+    raise ToolboxError(f"{place} is a {type(value).__name__}. A hook may save only tensors and plain data.")
+
+
+def read_plain(location: storage.Location) -> Any:
+    """Whatever tensors and plain data a file holds. No code in it runs."""
+    try:
+        buffer = io.BytesIO(storage.read_bytes(location))
+    except FileNotFoundError:
+        raise MissingCheckpointError(f"{location}: there is no such checkpoint.") from None
+    except IsADirectoryError:
+        raise InputError(
+            f"{location}: this is a folder. Name a checkpoint in it, such as last.pth."
+        ) from None
+    except OSError as error:
+        raise InputError(f"{location}: {error.strerror}.") from error
+    damaged = DamagedCheckpointError(f"{location}: it is cut short, damaged, or not a checkpoint.")
+    try:
+        # torch does not check the archive's checksums, so a flipped bit would pass as a weight.
+        if zipfile.ZipFile(buffer).testzip() is not None:
+            raise damaged
+        buffer.seek(0)
+        return torch.load(buffer, map_location="cpu", weights_only=True)
+    except pickle.UnpicklingError as error:
+        raise InputError(
+            f"{location}: it holds Python objects, which could run code, so it was not opened."
+        ) from error
+    except Exception as error:
+        raise damaged from error
+
+
+def read_checkpoint(location: storage.Location) -> Checkpoint:
+    content = read_plain(location)
+    version = content.get("format_version") if isinstance(content, dict) else None
+    if isinstance(version, int) and version > FORMAT_VERSION:
+        raise InputError(
+            f"{location}: its format, {version}, is newer than this toolbox reads. Upgrade the toolbox."
+        )
+    sections = ("state_dict", "config", "facts", "meta")
+    if version != FORMAT_VERSION or not all(isinstance(content.get(key), dict) for key in sections):
+        raise InputError(
+            f"{location}: not a toolbox checkpoint. Bare weights can start a run with --load-from."
+        )
+    return content

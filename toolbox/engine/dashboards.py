@@ -1,0 +1,64 @@
+"""Where scalars and pictures are sent: TensorBoard by default, and mmengine's other backends by config."""
+
+import importlib.util
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from mmengine import visualization
+
+from toolbox.arguments import Spec, call_with
+from toolbox.config import config_text
+from toolbox.errors import InputError
+from toolbox.registry import VISBACKENDS
+
+TENSORBOARD = {"type": "TensorboardVisBackend"}
+FOLDERS = {"TensorboardVisBackend": "tensorboard", "MLflowVisBackend": "mlflow", "WandbVisBackend": "wandb"}
+PACKAGES = {"MLflowVisBackend": "mlflow", "WandbVisBackend": "wandb"}
+
+VISBACKENDS.register_module(module=visualization.MLflowVisBackend)
+VISBACKENDS.register_module(module=visualization.WandbVisBackend)
+
+
+@VISBACKENDS.register_module()
+class TensorboardVisBackend(visualization.TensorboardVisBackend):
+    """TensorBoard events. After a resume, those that the earlier run logged past its checkpoint are hidden."""
+
+    def __init__(self, save_dir: str, iteration: int = 0) -> None:
+        super().__init__(save_dir)
+        self._iteration = iteration
+
+    def _init_env(self) -> None:
+        from torch.utils.tensorboard import SummaryWriter
+
+        self._tensorboard = SummaryWriter(self._save_dir, purge_step=self._iteration + 1, flush_secs=10)
+
+    def add_config(self, config: Any, **kwargs: Any) -> None:
+        block = "".join(f"    {line}\n" for line in config_text(config.to_dict()).splitlines())
+        self.experiment.add_text("config", block, self._iteration)
+
+
+def backend_specs(visualizer: Spec) -> Sequence[Spec]:
+    """The checked `vis_backends` of the config's `visualizer`."""
+
+    def visualizer_settings(vis_backends: Sequence[Spec] = (TENSORBOARD,)) -> Sequence[Spec]:
+        return vis_backends
+
+    specs = call_with(visualizer_settings, visualizer, "visualizer")
+    for spec in specs:
+        VISBACKENDS.build(spec, save_dir="", iteration=0)
+        package = PACKAGES.get(spec["type"])
+        if package and importlib.util.find_spec(package) is None:
+            raise InputError(
+                f"visualizer.vis_backends: {spec['type']} needs a package. Run `pip install {package}`."
+            )
+    return specs
+
+
+def build_backends(visualizer: Spec, work_dir: Path, iteration: int) -> list[Any]:
+    return [
+        VISBACKENDS.build(
+            spec, save_dir=str(work_dir / FOLDERS.get(spec["type"], spec["type"])), iteration=iteration
+        )
+        for spec in backend_specs(visualizer)
+    ]

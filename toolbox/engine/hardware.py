@@ -1,0 +1,92 @@
+"""Chooses the device, and the settings that are fastest on it."""
+
+import ctypes
+import logging
+import os
+import platform
+from dataclasses import dataclass, field
+from typing import Literal
+
+import torch
+from mmengine.model import revert_sync_batchnorm
+from torch import nn
+
+from toolbox.arguments import Spec, require
+from toolbox.errors import InputError
+from toolbox.models import Model
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Environment:
+    """`env_cfg`."""
+
+    channels_last: bool | Literal["auto"] = "auto"
+    cudnn_benchmark: bool = False
+    gpu_memory_fraction: float | None = None
+    find_unused_parameters: bool = False
+    dist_cfg: Spec = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        require(0 < (self.gpu_memory_fraction or 1) <= 1, "gpu_memory_fraction is above 0 and at most 1")
+
+    def place(self, model: Model, device: torch.device) -> Model:
+        """Move `model` to `device`, and set both up for speed."""
+        _keep_freed_memory()
+        if device.type == "cuda":
+            torch.backends.cudnn.benchmark = self.cudnn_benchmark
+            if self.gpu_memory_fraction:
+                torch.cuda.set_per_process_memory_fraction(self.gpu_memory_fraction, device)
+        elif any(isinstance(layer, nn.SyncBatchNorm) for layer in model.modules()):
+            logger.warning("SyncBN needs GPUs. Each process keeps its own batch statistics.")
+            model = revert_sync_batchnorm(model)
+        model.to(device)
+        if _gains_from_channels_last(device) if self.channels_last == "auto" else self.channels_last:
+            for layer in model.modules():
+                if isinstance(layer, nn.Conv2d):
+                    layer.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+            model.data_preprocessor.memory_format = torch.channels_last
+        return model
+
+
+def choose_device(name: str | torch.device | None) -> torch.device:
+    """The named device, or the best one present. Each process of a machine takes its own GPU."""
+    present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
+    if name in (None, "auto"):
+        name = next(kind for kind, available in present.items() if available)
+    kind, _, number = str(name).partition(":")
+    if kind not in present or not (number or "0").isdecimal():
+        raise InputError(f"--device: {name!r} is not a device. Use cpu, cuda, cuda:N or mps.")
+    if not present[kind]:
+        raise InputError(f"--device: PyTorch finds no {kind} device on this machine. Use --device cpu.")
+    if kind != "cuda":
+        return torch.device(kind)
+    count = torch.cuda.device_count()
+    # Slurm may show each task only the GPU that is its own.
+    index = int(number or (os.environ.get("LOCAL_RANK", 0) if count > 1 else 0))
+    if index >= count:
+        raise InputError(
+            f"--device: there is no GPU {index}; this machine has {count}. Start one process for each."
+        )
+    torch.cuda.set_device(index)
+    return torch.device("cuda", index)
+
+
+def fastest_dtype(device: torch.device) -> str:
+    """Mixed precision on GPUs with tensor cores, and float32 elsewhere."""
+    generation = torch.cuda.get_device_capability(device)[0] if device.type == "cuda" else 0
+    return "bfloat16" if generation >= 8 else "float16" if generation == 7 else "float32"
+
+
+def _gains_from_channels_last(device: torch.device) -> bool:
+    return fastest_dtype(device) != "float32"
+
+
+def _keep_freed_memory() -> None:
+    """Stop glibc from handing each large tensor back to the kernel, which then has to zero it again."""
+    if platform.libc_ver()[0] == "glibc" and "MALLOC_MMAP_THRESHOLD_" not in os.environ:
+        trim_threshold, mmap_threshold = -1, -3
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(mmap_threshold, 2**28)
+        mallopt(trim_threshold, 2**30)

@@ -1,0 +1,50 @@
+"""An exponential moving average of the weights."""
+
+import copy
+from typing import Any
+
+import torch
+from mmengine.hooks import Hook
+from torch import Tensor, nn
+
+from toolbox.arguments import require
+from toolbox.engine.checkpoint import Checkpoint
+from toolbox.engine.runner import Runner
+from toolbox.registry import HOOKS
+
+
+@HOOKS.register_module()
+class EMAHook(Hook):
+    """Keeps an average of the weights, which is what gets validated and what checkpoints predict with.
+
+    After optimizer step t the decay is min(1 - momentum, (1 + t) / (ramp + t)), so a short run is
+    not held back by its first weights. `ramp=1` gives a constant decay.
+    """
+
+    priority = "HIGH"
+
+    def __init__(self, momentum: float = 0.0002, ramp: float = 10) -> None:
+        require(
+            0 < momentum < 1 and ramp >= 1,
+            "momentum is between 0 and 1 (0.0002 is a decay of 0.9998), ramp >= 1",
+        )
+        self.momentum, self.ramp = momentum, ramp
+
+    def before_run(self, runner: Runner) -> None:
+        runner.inference_model = copy.deepcopy(runner.bare_model).eval()
+        self.live, self.average = _changing(runner.bare_model), _changing(runner.inference_model)
+
+    @torch.no_grad()
+    def after_train_iter(
+        self, runner: Runner, batch_idx: int, data_batch: Any = None, outputs: Any = None
+    ) -> None:
+        decay = min(1 - self.momentum, (1 + runner.iter) / (self.ramp + runner.iter))
+        torch._foreach_lerp_(self.average, self.live, 1 - decay)
+
+    def after_load_checkpoint(self, runner: Runner, checkpoint: Checkpoint) -> None:
+        runner.inference_model.load_state_dict(checkpoint["state_dict"])
+
+
+def _changing(model: nn.Module) -> list[Tensor]:
+    # Frozen parameters are included, since a hook may thaw them. Averaging leaves an unchanged value exact.
+    return [*model.parameters(), *(buffer for buffer in model.buffers() if buffer.is_floating_point())]

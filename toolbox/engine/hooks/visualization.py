@@ -1,0 +1,113 @@
+"""What a run shows of itself after each validation."""
+
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from mmengine.hooks import Hook
+from torch import Tensor, nn
+
+from toolbox.arguments import require
+from toolbox.data.collate import padded_size
+from toolbox.data.seeding import Draw
+from toolbox.engine import collectives
+from toolbox.engine.runner import Runner
+from toolbox.registry import HOOKS
+from toolbox.structures import Batch
+from toolbox.visualization import render_report
+from toolbox.visualization.comparison import draw_comparison
+
+
+@HOOKS.register_module()
+class VisualizationHook(Hook):
+    """Writes report.html, and sends `samples` pictures of labels beside predictions to the dashboards.
+
+    TensorBoard also gets `histograms` of the weights and logits and, on request, the model's `graph`.
+    """
+
+    priority = "LOW"
+
+    def __init__(
+        self, samples: int = 6, score_thr: float = 0.3, histograms: bool = True, graph: bool = False
+    ) -> None:
+        require(samples >= 0, "samples is 0 or more")
+        self.samples, self.score_thr, self.histograms, self.graph = samples, score_thr, histograms, graph
+
+    def before_train(self, runner: Runner) -> None:
+        if self.graph and (board := _tensorboard(runner)):
+            inputs = runner.bare_model.data_preprocessor(_first_batch(runner))["inputs"]
+            # Tracing warns of every size that it takes as a constant.
+            with warnings.catch_warnings(action="ignore"):
+                board.add_graph(_TensorsOnly(runner.recipe.model(runner.facts).eval()), inputs.cpu())
+
+    def after_val_epoch(self, runner: Runner, metrics: Any = None) -> None:
+        collectives.from_rank_zero(lambda: self._show(runner))
+
+    def _show(self, runner: Runner) -> None:
+        dataset, scores = runner.val_loop.scorer.dataset, runner.val_loop.scores
+        chosen = (
+            np.linspace(0, len(dataset), min(self.samples, len(dataset)), endpoint=False).astype(int).tolist()
+        )
+        pictures = [
+            (
+                Path(dataset.name(i)).name,
+                draw_comparison(dataset.truth, i, scores.predictions[i], self.score_thr),
+            )
+            for i in chosen
+        ]
+        for number, (_, picture) in enumerate(pictures):
+            runner.visualizer.add_image(f"labels_and_predictions/{number}", picture, runner.iter)
+        if self.histograms and (board := _tensorboard(runner)):
+            for name, parameter in runner.optim_wrapper.parameters.items():
+                board.add_histogram(f"weights/{name}", _thinned(parameter), runner.iter, bins=64)
+            with torch.no_grad():
+                logits = runner.inference_model.logits(_first_batch(runner))
+            if logits is not None and logits.isfinite().all():
+                board.add_histogram("logits", _thinned(logits), runner.iter, bins=64)
+
+        config, training = runner.recipe.config, runner.train_dataloader.dataset
+        facts = {
+            "Model": config["model"]["type"],
+            "Iteration": f"{runner.iter} of {runner.max_iters}, {config['global_batch_size']} images each",
+            "Training images": str(len(training)),
+            "Validation images": str(len(dataset)),
+            "Seed": str(runner.seed),
+        }
+        title = runner.folder.location.replace("\\", "/").rpartition("/")[2]
+        curves = runner.history.curves
+        page = render_report(
+            title=title, facts=facts, curves=curves, metrics=scores.metrics, samples=pictures
+        )
+        runner.folder.write("report.html", page)
+
+
+class _TensorsOnly(nn.Module):
+    def __init__(self, model: nn.Module) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, inputs: Tensor) -> tuple[Tensor, ...]:
+        return tuple(value for value in self.model(inputs) if isinstance(value, Tensor))
+
+
+def _tensorboard(runner: Runner) -> Any:
+    backend = runner.visualizer.get_backend("TensorboardVisBackend")
+    return backend and backend.experiment
+
+
+def _first_batch(runner: Runner) -> Batch:
+    dataset = runner.val_loop.scorer.dataset
+    return dataset.batch(
+        [Draw(0)], padded_size([dataset.input_size(Draw(0))], runner.bare_model.size_divisor)
+    )
+
+
+def _thinned(values: Tensor, most: int = 50_000) -> Tensor:
+    """Enough of the values for a histogram."""
+    flat = values.detach().flatten()
+    chosen = (
+        torch.randint(len(flat), (most,), generator=torch.Generator()) if len(flat) > most else slice(None)
+    )
+    return flat[chosen].cpu().double()

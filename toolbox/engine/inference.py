@@ -1,0 +1,44 @@
+"""Runs a model on images that are already in memory."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import torch
+
+from toolbox.data.collate import collate, padded_size
+from toolbox.data.sample import Sample
+from toolbox.data.sampler import same_size_batches
+from toolbox.data.seeding import Draw
+from toolbox.data.tiling import Tiling
+from toolbox.data.transforms import Pipeline
+from toolbox.models import Model
+from toolbox.structures import HORIZONTAL, Detections
+
+
+@dataclass(frozen=True)
+class Inference:
+    model: Model
+    pipeline: Pipeline
+    batch_size: int
+
+    @torch.inference_mode()
+    def __call__(self, images: Sequence[np.ndarray]) -> list[Any]:
+        samples = [self.pipeline(Sample.unlabelled(image), Draw(0)) for image in images]
+        sizes = [padded_size([sample.size], self.model.size_divisor) for sample in samples]
+        results: dict[int, Any] = {}
+        for members in same_size_batches(sizes, self.batch_size):
+            batch = collate([samples[index] for index in members], sizes[members[0]], HORIZONTAL)
+            results.update(zip(members, self.model.predict(batch), strict=True))
+        return [results[index] for index in range(len(images))]
+
+    def tiled(self, image: np.ndarray, tiling: Tiling) -> Detections:
+        """Each tile goes through the pipeline as an image of its own, a batch of them at a time."""
+        size = image.shape[1], image.shape[0]
+        tiles = tiling.tiles(size)
+        waiting, found = iter(tiles), []
+        while chunk := list(islice(waiting, self.batch_size)):
+            found += self([tile.cut(image) for tile in chunk])
+        return tiling.merge(tiles, found, size)

@@ -1,0 +1,116 @@
+"""Joins the processes that torchrun or Slurm started into one group."""
+
+import ctypes
+import os
+import re
+import signal
+import socket
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Literal
+
+import torch
+import torch.distributed as dist
+
+from toolbox.arguments import require
+from toolbox.engine.hardware import choose_device
+from toolbox.errors import InputError, ToolboxError, one_line
+
+LOOPBACK = ("127.0.0.1", "localhost")
+
+
+@dataclass(frozen=True)
+class GroupSettings:
+    """`env_cfg.dist_cfg`. `timeout` is how many seconds a process waits for a silent peer."""
+
+    timeout: float = 900
+    backend: Literal["auto", "nccl", "gloo"] = "auto"
+
+    def __post_init__(self) -> None:
+        require(self.timeout > 0, "timeout is above 0")
+
+
+@contextmanager
+def process_group(launcher: str, device_name: str | None, settings: GroupSettings) -> Iterator[torch.device]:
+    """Yields this process's device. Losing a peer inside the block raises a `ToolboxError`."""
+    if launcher == "none":
+        if "TORCHELASTIC_RUN_ID" in os.environ and int(os.environ["WORLD_SIZE"]) > 1:
+            raise InputError(
+                "torchrun started several processes. Add --launcher pytorch, so that they train together."
+            )
+        yield choose_device(device_name)
+        return
+    if launcher == "slurm":
+        os.environ.update(slurm_environment(dict(os.environ)))
+    missing = [
+        name for name in ("RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT") if name not in os.environ
+    ]
+    if missing:
+        raise InputError(f"--launcher pytorch: {missing[0]} is not set. Start the command with torchrun.")
+    _end_with_torchrun()
+    device = choose_device(device_name)
+    try:
+        _join(device, settings)
+        yield device
+    except RuntimeError as error:
+        if not (isinstance(error, dist.DistError) or re.search("gloo|NCCL", str(error), re.IGNORECASE)):
+            raise
+        cause = re.sub(r"^\[.*?\] *", "", one_line(error)).partition(". ")[0]
+        raise ToolboxError(
+            f"Rank {os.environ['RANK']} lost contact with another process ({cause}), which has died or hung."
+            " Its own output may say why. Continue from the last checkpoint with --resume."
+        ) from error
+    finally:
+        if dist.is_initialized():
+            dist.destroy_process_group()
+
+
+def slurm_environment(env: dict[str, str]) -> dict[str, str]:
+    """The variables that torchrun would set, from those that srun does."""
+    if "SLURM_PROCID" not in env or "SLURM_NTASKS" not in env:
+        raise InputError("--launcher slurm: SLURM_PROCID is not set. Start the command with srun.")
+    nodes = next(
+        filter(None, map(env.get, ("SLURM_STEP_NODELIST", "SLURM_JOB_NODELIST", "SLURM_NODELIST"))), ""
+    )
+    first_node = re.sub(r"\[(\w+)[^\]]*\]", r"\1", nodes).partition(",")[0]  # gpu[03-06,09],big1 -> gpu03
+    if not (first_node or env.get("MASTER_ADDR")):
+        raise InputError(
+            "--launcher slurm: SLURM_JOB_NODELIST is not set. Set MASTER_ADDR to the first node."
+        )
+    per_node = re.match(r"\d+", env.get("SLURM_STEP_TASKS_PER_NODE", ""))
+    return {
+        "RANK": env["SLURM_PROCID"],
+        "WORLD_SIZE": env["SLURM_NTASKS"],
+        "LOCAL_RANK": env.get("SLURM_LOCALID", "0"),
+        "LOCAL_WORLD_SIZE": per_node[0] if per_node else "1",
+        "MASTER_ADDR": env.get("MASTER_ADDR", first_node),
+        # Jobs that share a node need different ports.
+        "MASTER_PORT": env.get("MASTER_PORT", str(20000 + int(env.get("SLURM_JOB_ID", 0)) % 10000)),
+    }
+
+
+def _join(device: torch.device, settings: GroupSettings) -> None:
+    rank, size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
+    address, port = os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"])
+    timeout, store = timedelta(seconds=settings.timeout), None
+    if address in LOOPBACK and sys.platform == "linux":  # a job on one machine need not listen to the network
+        os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
+        if os.environ.get("TORCHELASTIC_USE_AGENT_STORE") != "True":
+            try:
+                listener = socket.create_server((LOOPBACK[0], port)).detach() if rank == 0 else None
+            except OSError as error:
+                raise InputError(f"MASTER_PORT {port}: {one_line(error)}. Choose another.") from error
+            store = dist.TCPStore(LOOPBACK[0], port, size, rank == 0, timeout, master_listen_fd=listener)
+    # gloo stays beside NCCL, so that processes can agree on things without waiting for their GPUs.
+    backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" and settings.backend != "gloo" else "gloo"
+    dist.init_process_group(backend, timeout=timeout, store=store, rank=rank, world_size=size)
+
+
+def _end_with_torchrun() -> None:
+    """Otherwise the ranks of a killed torchrun would train on, and keep the work directory locked."""
+    if sys.platform == "linux" and "TORCHELASTIC_RUN_ID" in os.environ:
+        set_parent_death_signal = 1
+        ctypes.CDLL(None).prctl(set_parent_death_signal, signal.SIGKILL)

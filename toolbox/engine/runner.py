@@ -1,0 +1,218 @@
+"""mmengine's Runner, with the parts replaced that would lose or change a run."""
+
+import logging
+import tempfile
+import time
+import uuid
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+import mmengine.runner
+import torch
+from mmengine.dist import get_dist_info
+from mmengine.visualization import Visualizer
+from torch import nn
+from torch.nn.parallel import DistributedDataParallel
+
+import toolbox
+from toolbox.data.dataset import Dataset
+from toolbox.data.loader import TrainBatches, Workers
+from toolbox.data.sampler import SampleStream, divide_batch
+from toolbox.engine import collectives, workdir
+from toolbox.engine.checkpoint import FORMAT_VERSION, Checkpoint, serialise
+from toolbox.engine.dashboards import build_backends
+from toolbox.engine.history import History
+from toolbox.engine.interruption import catching_signals
+from toolbox.engine.loops import TrainLoop, ValLoop
+from toolbox.engine.optim import OptimWrapper, build_optim_wrapper, build_schedulers
+from toolbox.engine.recipe import Recipe
+from toolbox.engine.scoring import Scorer, Scores
+from toolbox.engine.weights import load_all, load_fitting
+from toolbox.errors import ToolboxError
+from toolbox.models import Model
+
+logger = logging.getLogger(__name__)
+
+
+class Runner(mmengine.runner.Runner):
+    """Trains a recipe whose schedule is in iterations and whose seed is set, on datasets that are open.
+
+    Beside mmengine's attributes, hooks can use `device`, `facts`, `history`, `bare_model` (without
+    DDP), `inference_model` (the one that is validated and saved) and, on rank 0, `folder`.
+    """
+
+    train_loop: TrainLoop
+    val_loop: ValLoop
+    optim_wrapper: OptimWrapper
+
+    def __init__(
+        self,
+        recipe: Recipe,
+        data: tuple[Dataset, Workers],
+        scorer: Scorer,
+        facts: Mapping[str, Any],
+        folder: workdir.WorkDir,
+        device: torch.device,
+        resume_from: Checkpoint | None = None,
+    ) -> None:
+        self.recipe, self.facts, self.folder, self.device = recipe, dict(facts), folder, device
+        self.history = History()
+        self.interruption: ToolboxError | None = None
+        self._resume_from = resume_from
+        self._saved_at: tuple[int, int] | None = None
+        config = recipe.config
+        # mmengine makes folders on every rank. Giving it a scratch one leaves the writing to rank 0.
+        with tempfile.TemporaryDirectory() as scratch:
+            super().__init__(
+                config["model"],
+                scratch,
+                launcher="pytorch" if torch.distributed.is_initialized() else "none",
+                randomness={"seed": recipe.randomness.seed, "deterministic": recipe.randomness.deterministic},
+                default_scope=None,
+                experiment_name=uuid.uuid4().hex,
+                cfg={**config, "work_dir": str(folder.path)},
+            )
+        self._work_dir = self._log_dir = str(folder.path)
+
+        dataset, workers = data
+        stream = SampleStream(dataset.groups(), config["global_batch_size"], self.seed)
+        shares = divide_batch(stream.batch_size, self.world_size, self.rank, config["max_batch_per_device"])
+        batches = TrainBatches(dataset, stream, shares, self.bare_model.size_divisor)
+        length = config["train_cfg"]
+        self._train_loop = TrainLoop(self, batches, workers, length["max_iters"], length["val_interval"])
+        self._val_loop = ValLoop(self, scorer)
+        self.optim_wrapper = build_optim_wrapper(config["optim_wrapper"], self.bare_model)
+
+    # Steps of mmengine's constructor.
+
+    def setup_env(self, env_cfg: Any) -> None:
+        self._rank, self._world_size = get_dist_info()
+        self._timestamp = time.strftime("%Y%m%d_%H%M%S")
+
+    def build_logger(self, *args: Any, **kwargs: Any) -> logging.Logger:
+        return _RunnerLog(logger)  # type: ignore[return-value]
+
+    def build_visualizer(self, visualizer: Any = None) -> Visualizer:
+        return Visualizer(self.experiment_name)  # it gets its backends when training starts
+
+    def build_model(self, model: Any) -> Model:
+        self.bare_model = self.inference_model = self.recipe.model(self.facts)
+        if self._resume_from:
+            weights = self._resume_from["training"].get("state_dict", self._resume_from["state_dict"])
+            load_all(self.bare_model, weights, self.folder.location)
+        elif source := self.recipe.config["load_from"]:  # DDP copies rank 0's weights to the others
+            collectives.from_rank_zero(lambda: load_fitting(self.bare_model, self.facts["classes"], source))
+        else:
+            collectives.from_rank_zero(self.bare_model.init_weights)
+        return self.recipe.environment.place(self.bare_model, self.device).train()
+
+    def wrap_model(self, model_wrapper_cfg: Any, model: nn.Module) -> nn.Module:
+        if options := self.recipe.config["compile"]:
+            # The convolutional parts alone: the optimizer would recompile for each learning rate.
+            for part in filter(None, (getattr(model, name, None) for name in ("backbone", "neck"))):
+                part.compile(**{"dynamic": True} | (options if isinstance(options, dict) else {}))
+        if self.world_size == 1:
+            return model
+        for tensor in model.buffers():
+            torch.distributed.broadcast(tensor, 0)
+        return DistributedDataParallel(
+            model,
+            broadcast_buffers=False,
+            gradient_as_bucket_view=True,
+            find_unused_parameters=self.recipe.environment.find_unused_parameters,
+        )
+
+    def register_hooks(self, default_hooks: Any = None, custom_hooks: Any = None) -> None:
+        for hook in self.recipe.hooks():
+            self.register_hook(hook)
+
+    def _log_env(self, env_cfg: Any) -> None:
+        """`LoggerHook` says what matters, in a line."""
+
+    def dump_config(self) -> None:
+        """The work directory's config.py is written by `toolbox.train`."""
+
+    # Training.
+
+    def train(self) -> Model:
+        resumed, self._resume_from = self._resume_from, None
+        start = resumed["meta"]["iter"] if resumed else 0
+        self.param_schedulers = build_schedulers(self.recipe.config, self.optim_wrapper, start)
+        self.message_hub.update_info("max_iters", self.max_iters)
+        if self.rank == 0:
+            backends = build_backends(self.recipe.config["visualizer"], self.folder.path, start)
+            self.visualizer = Visualizer.get_instance(self.experiment_name, vis_backends=backends)
+            self.visualizer.add_config(self.cfg)
+        try:
+            with catching_signals(lambda reason: setattr(self, "interruption", reason)):
+                self.call_hook("before_run")
+                if resumed:
+                    self._restore(resumed)
+                    del resumed
+                self.train_loop.run()
+        finally:
+            self.call_hook("after_run")
+            with suppress(OSError):  # on a full disk, the error that ended the run is the one to tell
+                self.visualizer.close()
+        return self.inference_model
+
+    def _restore(self, checkpoint: Checkpoint) -> None:
+        state, loop = checkpoint["training"], self.train_loop
+        self.optim_wrapper.load_state_dict(state["optimizer"])
+        loop.iter, loop.validated_at = checkpoint["meta"]["iter"], state["validated_at"]
+        self.history = History(state["history"])
+        self.val_loop.scores = Scores(state["metrics"])
+        self.call_hook("after_load_checkpoint", checkpoint=checkpoint)
+
+    def weights_checkpoint(self) -> Checkpoint:
+        """All that prediction needs."""
+        return {
+            "format_version": FORMAT_VERSION,
+            "state_dict": self.inference_model.state_dict(),
+            "config": self.recipe.config,
+            "facts": self.facts,
+            "meta": {"iter": self.iter, "seed": self.seed, "toolbox_version": toolbox.__version__},
+        }
+
+    def save_checkpoint(self, *args: Any, **kwargs: Any) -> None:
+        """Write last.pth and iter_N.pth. Call it on every process, between iterations."""
+        if self._saved_at == (self.iter, self.train_loop.validated_at):
+            return
+        state = {
+            "optimizer": self.optim_wrapper.state_dict(),
+            "validated_at": self.train_loop.validated_at,
+            "history": self.history.curves,
+            "metrics": self.val_loop.scores.metrics,
+        }
+        if self.inference_model is not self.bare_model:
+            state["state_dict"] = self.bare_model.state_dict()
+        checkpoint = self.weights_checkpoint() | {"training": state}
+        self.call_hook("before_save_checkpoint", checkpoint=checkpoint)
+
+        def write() -> None:
+            content = serialise(checkpoint)
+            self.folder.write(workdir.LAST, content)
+            self.folder.write(f"iter_{self.iter}.pth", content)
+
+        collectives.from_rank_zero(write)
+        self._saved_at = self.iter, self.train_loop.validated_at
+        self.call_hook("after_save_checkpoint")
+
+    def save_before_stopping(self, reason: ToolboxError) -> ToolboxError:
+        """Save, and return `reason` with word of how to go on."""
+        if self.iter == 0:
+            return reason
+        self.save_checkpoint()
+        return type(reason)(
+            f"{reason} Iteration {self.iter} is saved in {self.folder.location}; continue with --resume."
+        )
+
+
+class _RunnerLog(logging.LoggerAdapter[logging.Logger]):
+    """Our log, less the table of hooks that mmengine prints."""
+
+    def info(self, msg: object, *args: Any, **kwargs: Any) -> None:
+        self.log(
+            logging.DEBUG if str(msg).startswith("Hooks will be") else logging.INFO, msg, *args, **kwargs
+        )

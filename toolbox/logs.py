@@ -1,0 +1,87 @@
+"""Where the package's log goes: standard error, and a run's log file."""
+
+import logging
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+logger = logging.getLogger("toolbox")
+
+_CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def printable(text: str) -> str:
+    """`text` with its control characters spelled out, so that a file or class name cannot steer the terminal."""
+    return _CONTROL_CHARACTERS.sub(lambda match: f"\\x{ord(match[0]):02x}", text)
+
+
+def _line(record: logging.LogRecord) -> str:
+    prefix = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
+    return prefix + printable(record.getMessage())
+
+
+class _Console(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        # sys.stderr is looked up each time, because a progress bar replaces it while it is shown.
+        if getattr(record, "on_console", True):
+            with suppress(OSError):
+                print(_line(record), file=sys.stderr, flush=True)
+
+
+class LogFile(logging.Handler):
+    """Holds lines back until `write_to` names a file. A full disk loses lines, and nothing else."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._path: Path | None = None
+        self._waiting: list[str] = []
+
+    def write_to(self, path: Path | None) -> None:
+        self._path = path
+        self.flush()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._waiting.append(
+            f"{logging.Formatter().formatTime(record, '%Y-%m-%d %H:%M:%S')} {_line(record)}\n"
+        )
+        self.flush()
+
+    def flush(self) -> None:
+        if self._path is not None:
+            lines, self._waiting = self._waiting, []
+            with suppress(OSError), self._path.open("a", encoding="utf-8", errors="replace") as file:
+                file.writelines(lines)
+
+
+@contextmanager
+def logging_to(handler: logging.Handler | None = None, level: int | str = logging.INFO) -> Iterator[None]:
+    """Log to `handler`, and to standard error unless the calling program has set up logging itself."""
+    added = [handler] if handler else []
+    if not logger.hasHandlers():
+        added.append(_Console())
+    previous = logger.level
+    logger.setLevel(level)
+    for each in added:
+        logger.addHandler(each)
+    try:
+        yield
+    finally:
+        logger.setLevel(previous)
+        for each in added:
+            logger.removeHandler(each)
+
+
+@contextmanager
+def logging_to_console() -> Iterator[None]:
+    """For the command line, whose output must not depend on what a library does to the root logger."""
+    console, propagate = _Console(), logger.propagate
+    logger.addHandler(console)
+    logger.propagate = False
+    try:
+        with logging_to():
+            yield
+    finally:
+        logger.removeHandler(console)
+        logger.propagate = propagate

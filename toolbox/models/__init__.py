@@ -1,0 +1,6 @@
+"""Networks and their parts. Importing this package registers them all."""
+
+from toolbox.models import assigners, backbones, coders, detectors, heads, losses, necks, priors
+from toolbox.models.base import Model
+
+__all__ = ["Model", "assigners", "backbones", "coders", "detectors", "heads", "losses", "necks", "priors"]

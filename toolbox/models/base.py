@@ -1,0 +1,42 @@
+"""What the engine asks of a model, whatever its task."""
+
+from abc import abstractmethod
+from typing import Any
+
+from mmengine.model import BaseModel
+from torch import Tensor
+
+from toolbox.structures import Batch
+
+
+class Model(BaseModel):
+    """An mmengine model with `forward(inputs, targets, mode="loss" | "predict" | "tensor")`.
+
+    `data_preprocessor(batch)` makes `inputs` and `targets`. In "loss" mode the result is a dict of
+    scalars, and those whose names contain "loss" are summed and minimised.
+    """
+
+    size_divisor: int = 1
+    """Batches are padded to a multiple of this."""
+
+    def init_weights(self) -> None:
+        """Load pretrained weights. Only a fresh run calls this, so opening a checkpoint downloads nothing."""
+        for part in self.children():
+            if hasattr(part, "init_weights"):
+                part.init_weights()
+
+    @abstractmethod
+    def predict(self, batch: Batch) -> list[Any]:
+        """One result for each image, on the CPU, in terms of the original image."""
+
+    @abstractmethod
+    def predict_with_losses(self, batch: Batch) -> tuple[list[Any], dict[str, Tensor]]:
+        """`predict` and the losses, from one pass through the network."""
+
+    def per_class_weights(self) -> list[str]:
+        """Names of the tensors with a row for each class, which `--load-from` matches by class name."""
+        return []
+
+    def logits(self, batch: Batch) -> Tensor | None:
+        """Class logits for a histogram, if the model has any."""
+        return None

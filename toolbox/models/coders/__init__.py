@@ -1,0 +1,13 @@
+"""Coders translate between boxes and the numbers that a head predicts."""
+
+from toolbox.models.coders.base import Coder
+from toolbox.models.coders.delta import DeltaXYWHBBoxCoder, DeltaXYWHTRBBoxCoder
+from toolbox.models.coders.distance import DistanceAnglePointCoder, DistancePointBBoxCoder
+
+__all__ = [
+    "Coder",
+    "DeltaXYWHBBoxCoder",
+    "DeltaXYWHTRBBoxCoder",
+    "DistanceAnglePointCoder",
+    "DistancePointBBoxCoder",
+]

@@ -1,0 +1,57 @@
+"""From a head's candidates to detections."""
+
+from typing import Literal
+
+import torch
+
+from toolbox.arguments import Spec, call_with, require
+from toolbox.models.heads import Candidates
+from toolbox.structures import Detections
+
+
+class Selection:
+    """`model.test_cfg`: a score threshold, the `nms_pre` best of each level, NMS, then the `max_per_img` best.
+
+    Left at None, `max_per_img` is 100 or the most objects in one image of the data, if that is
+    more, and `nms_pre` is ten times that.
+    """
+
+    def __init__(
+        self,
+        max_objects: int,
+        score_thr: float = 0.05,
+        nms_pre: int | None = None,
+        nms: Spec | None = None,
+        max_per_img: int | None = None,
+    ) -> None:
+        require(0 <= score_thr <= 1, "score_thr is from 0 to 1")
+        require(
+            all(n is None or n > 0 for n in (nms_pre, max_per_img)), "nms_pre and max_per_img are above 0"
+        )
+        self.score_thr = score_thr
+        self.max_per_img = max_per_img or max(100, max_objects)
+        self.nms_pre = nms_pre or 10 * max(100, self.max_per_img)
+        self.iou_threshold = call_with(_nms, nms or {}, "model.test_cfg.nms")
+
+    def __call__(self, candidates: Candidates) -> list[Detections]:
+        return [self._select(candidates, image) for image in range(len(candidates.scores))]
+
+    def _select(self, candidates: Candidates, image: int) -> Detections:
+        scores, num_classes = candidates.scores[image].flatten(), candidates.scores.shape[2]
+        chosen, start = [], 0
+        for level in scores.split([count * num_classes for count in candidates.counts]):
+            passed = (level > self.score_thr).nonzero()[:, 0]
+            if len(passed) > self.nms_pre:
+                passed = passed[level[passed].topk(self.nms_pre).indices]
+            chosen.append(passed + start)
+            start += len(level)
+        flat = torch.cat(chosen)
+        priors = flat // num_classes
+        extras = {name: values[image, priors] for name, values in candidates.extras.items()}
+        found = Detections(candidates.boxes[image, priors], scores[flat], flat % num_classes, extras)
+        return found.nms(self.iou_threshold)[: self.max_per_img]
+
+
+def _nms(iou_threshold: float = 0.5, type: Literal["nms", "nms_rotated"] = "nms") -> float:
+    require(0 <= iou_threshold <= 1, "iou_threshold is from 0 to 1")
+    return iou_threshold

@@ -1,0 +1,7 @@
+"""Heads predict classes and boxes from the neck's maps."""
+
+from toolbox.models.heads.dense import Candidates, DenseHead
+from toolbox.models.heads.fcos import FCOSHead
+from toolbox.models.heads.retina import RetinaHead
+
+__all__ = ["Candidates", "DenseHead", "FCOSHead", "RetinaHead"]

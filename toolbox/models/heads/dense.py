@@ -1,0 +1,101 @@
+"""The interface of a single-stage head, and the pieces that such heads share."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from toolbox.arguments import Spec, place_of, require
+from toolbox.errors import InputError
+from toolbox.models.coders import Coder
+from toolbox.models.layers import conv_block
+from toolbox.registry import CODERS, LOSSES
+from toolbox.structures import BoxType, Targets
+
+# Every class starts at probability 0.01, or background would swamp the first steps.
+RARE = -math.log(99)
+FOCAL_LOSS = {"type": "FocalLoss"}
+
+
+class Candidates(NamedTuple):
+    """Everything that a head predicts, before thresholds and NMS."""
+
+    scores: Tensor  # [B, N, C], from 0 to 1
+    boxes: Tensor  # [B, N, D], in input pixels
+    counts: Sequence[int]  # how many of the N are on each level
+    extras: Mapping[str, Tensor] = MappingProxyType({})  # each [B, N, ...]; they reach `Detections.extras`
+
+
+class DenseHead(nn.Module, ABC):
+    """`forward(maps)` returns a NamedTuple, which `loss` and `decode` take.
+
+    A head's constructor is given whichever of these it names: `num_classes`, `in_channels` and
+    `strides` (one per map), `box_type`, and `assigner` (built from `model.train_cfg.assigner`, or None).
+    """
+
+    class_layers: Sequence[str] = ()
+    """The layers with an output for each class, anchor by anchor."""
+
+    @abstractmethod
+    def loss(self, out: Any, targets: Targets) -> dict[str, Tensor]:
+        """Scalars, each divided by a `share_of_total`."""
+
+    @abstractmethod
+    def decode(self, out: Any) -> Candidates: ...
+
+
+def tower(
+    in_channels: Sequence[int], width: int | None, depth: int, norm_cfg: Spec | None
+) -> tuple[nn.Module, int]:
+    """A stack of 3x3 convolutions that all levels share, and the channels that come out of it."""
+    require(
+        len(set(in_channels)) == 1, f"the head needs maps of one width, not {tuple(in_channels)}. Add a neck"
+    )
+    channels, layers = in_channels[0], nn.Sequential()
+    for _ in range(depth):
+        layers.append(block := conv_block(channels, width or channels, 3, norm_cfg=norm_cfg))
+        nn.init.normal_(block.conv.weight, std=0.01)
+        channels = block.out_channels
+    return layers, channels
+
+
+def predictor(in_channels: int, out_channels: int, bias: float = 0.0) -> nn.Conv2d:
+    conv = nn.Conv2d(in_channels, out_channels, 3, padding=1)
+    nn.init.normal_(conv.weight, std=0.01)
+    assert conv.bias is not None
+    nn.init.constant_(conv.bias, bias)
+    return conv
+
+
+def flatten_levels(maps: Sequence[Tensor], width: int) -> Tensor:
+    """Maps [B, A * width, H, W] -> [B, N, width] in the priors' order, as float32 for the geometry to come."""
+    return torch.cat([x.permute(0, 2, 3, 1).reshape(x.shape[0], -1, width) for x in maps], 1).float()
+
+
+def build_coder(spec: Spec, box_type: BoxType, reference: str) -> Coder:
+    coder = CODERS.build(spec, box_type=box_type)
+    if (coder.box_type, coder.reference) != (box_type, reference):
+        kinds = {name: CODERS.get(name) for name in CODERS.names()}
+        fitting = [
+            n
+            for n, c in kinds.items()
+            if (getattr(c, "box_type", None), c.reference) == (box_type, reference)
+        ]
+        raise InputError(
+            f"{place_of(spec, 'bbox_coder')}: this head needs a coder of {box_type.name} boxes from {reference},"
+            f" which {spec['type']} is not. Use {' or '.join(fitting)}, or change model.box_type."
+        )
+    return coder
+
+
+def build_sigmoid_loss(spec: Spec) -> nn.Module:
+    loss = LOSSES.build(spec)
+    if not getattr(loss, "use_sigmoid", True):
+        raise InputError(
+            f"{place_of(spec, 'loss')}: this head has no background class. Set use_sigmoid=True."
+        )
+    return loss

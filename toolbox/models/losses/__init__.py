@@ -1,0 +1,19 @@
+"""Losses are modules that return unreduced values. The head weights, sums and normalises them."""
+
+from toolbox.models.losses.box_loss import box_loss
+from toolbox.models.losses.classification import CrossEntropyLoss, FocalLoss
+from toolbox.models.losses.gaussian import KLDLoss
+from toolbox.models.losses.overlap import GIoULoss, IoULoss, IoUSmoothL1Loss
+from toolbox.models.losses.regression import L1Loss, SmoothL1Loss
+
+__all__ = [
+    "CrossEntropyLoss",
+    "FocalLoss",
+    "GIoULoss",
+    "IoULoss",
+    "IoUSmoothL1Loss",
+    "KLDLoss",
+    "L1Loss",
+    "SmoothL1Loss",
+    "box_loss",
+]

@@ -1,0 +1,46 @@
+"""Losses on class logits. Targets have the logits' shape: one-hot, or soft."""
+
+from typing import Literal
+
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from toolbox.arguments import require
+from toolbox.registry import LOSSES
+
+
+@LOSSES.register_module()
+class FocalLoss(nn.Module):
+    """Binary cross-entropy that fades for examples already classified well (Lin et al., 2017)."""
+
+    def __init__(
+        self,
+        gamma: float = 2.0,
+        alpha: float = 0.25,
+        loss_weight: float = 1.0,
+        use_sigmoid: Literal[True] = True,
+    ) -> None:
+        super().__init__()
+        require(gamma >= 0 and 0 <= alpha <= 1, "gamma is 0 or more, and alpha is from 0 to 1")
+        self.gamma, self.alpha, self.loss_weight = gamma, alpha, loss_weight
+
+    def forward(self, logits: Tensor, targets: Tensor) -> Tensor:
+        entropy = F.binary_cross_entropy_with_logits(logits, targets, reduction="none")
+        # The floor keeps the gradient finite when gamma is below 1.
+        miss = (targets - logits.sigmoid()).abs().clamp(min=1e-12)
+        balance = (1 - self.alpha) + (2 * self.alpha - 1) * targets
+        return (self.loss_weight * balance) * miss**self.gamma * entropy
+
+
+@LOSSES.register_module()
+class CrossEntropyLoss(nn.Module):
+    """Cross-entropy of each class's own sigmoid or, with `use_sigmoid=False`, of a softmax over them."""
+
+    def __init__(self, use_sigmoid: bool = True, loss_weight: float = 1.0) -> None:
+        super().__init__()
+        self.use_sigmoid, self.loss_weight = use_sigmoid, loss_weight
+
+    def forward(self, logits: Tensor, targets: Tensor) -> Tensor:
+        if self.use_sigmoid:
+            return self.loss_weight * F.binary_cross_entropy_with_logits(logits, targets, reduction="none")
+        return -self.loss_weight * targets * logits.log_softmax(-1)
