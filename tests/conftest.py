@@ -15,3 +15,34 @@ def public_data():
     if not folder or not Path(folder).is_dir():
         pytest.skip("set TOOLBOX_TEST_DATA to the folder of public test data")
     return Path(folder).resolve()
+
+
+@pytest.fixture(scope="session")
+def scenes(tmp_path_factory):
+    """A few small generated images, as COCO."""
+    from toolbox.data.synthetic import write_scenes
+
+    return write_scenes(tmp_path_factory.mktemp("scenes"), {"train": 14, "val": 5}, size=(80, 64))
+
+
+@pytest.fixture(scope="session")
+def trained(scenes, tmp_path_factory):
+    """A finished run of the tiny config. Tests must leave its folder as it is."""
+    from runs import TINY
+
+    import toolbox
+
+    return toolbox.train(TINY, scenes, tmp_path_factory.mktemp("trained"), iters=60)
+
+
+@pytest.fixture
+def tbx(capsys):
+    """Runs the command line in this process, and returns its status, output and error output."""
+    from toolbox.cli import main
+
+    def run(*arguments):
+        capsys.readouterr()
+        status = main([str(argument) for argument in arguments])
+        return status, *capsys.readouterr()
+
+    return run

@@ -55,10 +55,8 @@ def call_with(target: Callable[..., T], spec: Spec, place: str = "", /, **inferr
                 " If the key comes from a base config, add `_delete_=True` to this dict."
             )
             raise InputError(f"{place}.{key}: {name} has no argument {key!r}.{hint}")
-        if key in parameters and not _fits(value, parameters[key].annotation):
-            raise InputError(
-                f"{place}.{key}: expected {_describe(parameters[key].annotation)}, got {value!r}."
-            )
+        if key in parameters:
+            check_kind(value, parameters[key].annotation, f"{place}.{key}")
     for key in settable:
         if key not in spec and parameters[key].default is inspect.Parameter.empty:
             raise InputError(f"{place}: {name} needs the argument {key!r}.")
@@ -92,6 +90,11 @@ def parameters_of(target: Callable[..., Any]) -> tuple[dict[str, inspect.Paramet
         if not takes_any:
             break
     return found, takes_any
+
+
+def check_kind(value: Any, annotation: Any, place: str) -> None:
+    if not _fits(value, annotation):
+        raise InputError(f"{place}: expected {_describe(annotation)}, got {value!r}.")
 
 
 def require(condition: object, message: str) -> None:

@@ -23,11 +23,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace, show: options.Show) -> None:
     from toolbox.apis import evaluate, load, train
-    from toolbox.data.images import find_images
+    from toolbox.data.images import find_images, read_image
     from toolbox.data.synthetic import write_scenes
     from toolbox.evaluation import metrics_table
     from toolbox.visualization import contact_sheet, draw_detections, save_picture
-    from toolbox.data.images import read_image
 
     numbered = (f"work_dirs/demo{number if number > 1 else ''}" for number in itertools.count(1))
     folder = Path(args.work_dir or next(name for name in numbered if not os.path.exists(name)))

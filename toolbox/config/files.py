@@ -9,7 +9,6 @@ import copy
 import importlib.util
 import os
 import posixpath
-import re
 import sys
 import traceback
 import types
@@ -147,8 +146,7 @@ def _parse(location: str) -> ast.Module:
     try:
         content = storage.read_bytes(location)
         text = content.decode("utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
-        # MMDetection writes {{_base_.key}} where a plain _base_.key does as well.
-        return ast.parse(re.sub(r"\{\{\s*(_base_\.[\w.]+)\s*\}\}", r"\1", text), location)
+        return _WithoutDoubleBraces().visit(ast.parse(text, location))
     except OSError as error:
         problem = "there is no such file" if isinstance(error, FileNotFoundError) else one_line(error)
         raise InputError(f"{location}: {problem}.") from error
@@ -159,6 +157,16 @@ def _parse(location: str) -> ast.Module:
         raise InputError(
             f"{location}{line}: {getattr(error, 'msg', error)}. A config is a Python file."
         ) from error
+
+
+class _WithoutDoubleBraces(ast.NodeTransformer):
+    """MMDetection writes {{_base_.key}} where a plain _base_.key does as well."""
+
+    def visit_Set(self, node: ast.Set) -> ast.expr:
+        match node.elts:
+            case [ast.Set(elts=[value])]:
+                return value
+        return node
 
 
 def _take_bases(tree: ast.Module, location: str) -> list[str]:

@@ -7,7 +7,7 @@ from typing import Any, Literal
 from mmengine.hooks import Hook
 from mmengine.runner import get_priority
 
-from toolbox.arguments import Section, Spec, call_with, require, with_places
+from toolbox.arguments import Section, Spec, call_with, check_kind, parameters_of, require, with_places
 from toolbox.data.dataset import Dataset
 from toolbox.data.loader import Workers
 from toolbox.engine.dashboards import backend_specs
@@ -56,6 +56,8 @@ class Recipe:
                 raise InputError(
                     f"{key}: the config has none. Inherit one with _base_ = 'toolbox::fcos/fcos_lite.py'."
                 )
+        for key, parameter in parameters_of(_top_level)[0].items():
+            check_kind(self.config[key], parameter.annotation, key)
         call_with(_top_level, self.config, "config")
         self.environment = call_with(Environment, self.config["env_cfg"], "env_cfg")
         self.group_settings = call_with(GroupSettings, self.environment.dist_cfg, "env_cfg.dist_cfg")

@@ -1,5 +1,6 @@
 """mmengine's Runner, with the parts replaced that would lose or change a run."""
 
+import inspect
 import logging
 import tempfile
 import time
@@ -114,13 +115,15 @@ class Runner(mmengine.runner.Runner):
                 part.compile(**{"dynamic": True} | (options if isinstance(options, dict) else {}))
         if self.world_size == 1:
             return model
-        for tensor in model.buffers():
-            torch.distributed.broadcast(tensor, 0)
+        collectives.copy_buffers_from_rank_zero(model)
+        # Buffers need no exchange at each step. torch 2.11 has the older name for saying so.
+        known = inspect.signature(DistributedDataParallel).parameters
+        no_sync: dict[str, Any] = {
+            "forward_sync_buffers" if "forward_sync_buffers" in known else "broadcast_buffers": False
+        }
+        find_unused = self.recipe.environment.find_unused_parameters
         return DistributedDataParallel(
-            model,
-            broadcast_buffers=False,
-            gradient_as_bucket_view=True,
-            find_unused_parameters=self.recipe.environment.find_unused_parameters,
+            model, gradient_as_bucket_view=True, find_unused_parameters=find_unused, **no_sync
         )
 
     def register_hooks(self, default_hooks: Any = None, custom_hooks: Any = None) -> None:

@@ -1,10 +1,15 @@
 """Minutes of fine-tuning on a CPU. For a large dataset, stretch it with --iters."""
 
 global_batch_size = 4
-train_cfg = dict(max_iters=800, val_interval=400)
+train_cfg = dict(max_iters=700, val_interval=350)
 optim_wrapper = dict(
     optimizer=dict(type="AdamW", lr=2e-3, weight_decay=0.05),
-    paramwise_cfg=dict(bias_decay_mult=0, norm_decay_mult=0, custom_keys=dict(backbone=dict(lr_mult=0.2))),
+    paramwise_cfg=dict(
+        bias_decay_mult=0,
+        norm_decay_mult=0,
+        # The a1 weights are about ten times the usual size, and need the full rate. Try 0.1 with other weights.
+        custom_keys=dict(backbone=dict(lr_mult=1.0)),
+    ),
     clip_grad=dict(max_norm=10),
 )
 param_scheduler = [

@@ -1,0 +1,44 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: help install demo test test-long lint
+
+help: ## List these commands
+	@grep -h '^[a-z]*:.*## ' $(MAKEFILE_LIST) | sed 's/:.*## /\t/'
+
+install: .venv/installed ## Create .venv and install the toolbox into it
+
+demo: .venv/installed ## Train a small detector on generated scenes
+	$(BIN)/tbx demo
+
+test: .venv/installed-dev ## Run the tests; TOOLBOX_TEST_DATA adds those on public data
+	$(BIN)/pytest $(ARGS)
+
+test-long: .venv/installed-dev ## Run the soak tests: many kills, flat memory
+	$(BIN)/pytest -m long -s $(ARGS)
+
+lint: .venv/installed-dev ## Check style, types and the import layers
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# mmengine asks for the build of OpenCV that needs libGL, which servers and slim containers lack.
+define ensure_opencv
+	@$(BIN)/python -c "import cv2" 2>/dev/null || { \
+		$(BIN)/pip uninstall -y opencv-python && \
+		$(BIN)/pip install --force-reinstall --no-deps opencv-python-headless; }
+endef
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/installed: pyproject.toml setup.py | $(BIN)/pip
+	$(BIN)/pip install -e .
+	$(ensure_opencv)
+	@touch $@
+
+.venv/installed-dev: pyproject.toml setup.py | $(BIN)/pip
+	$(BIN)/pip install -e '.[dev]'
+	$(ensure_opencv)
+	@touch .venv/installed $@
