@@ -73,9 +73,7 @@ def parameters_of(target: Callable[..., Any]) -> tuple[dict[str, inspect.Paramet
     """
     functions = [target]
     if isinstance(target, type):
-        bases = [
-            base for base in target.__mro__ if base.__module__ not in ("builtins", "torch.nn.modules.module")
-        ]
+        bases = [base for base in target.__mro__ if base.__module__ not in ("builtins", "torch.nn.modules.module")]
         functions = [vars(base)["__init__"] for base in bases if "__init__" in vars(base)]
     found: dict[str, inspect.Parameter] = {}
     takes_any = False

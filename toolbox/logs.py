@@ -43,9 +43,7 @@ class LogFile(logging.Handler):
         self.flush()
 
     def emit(self, record: logging.LogRecord) -> None:
-        self._waiting.append(
-            f"{logging.Formatter().formatTime(record, '%Y-%m-%d %H:%M:%S')} {_line(record)}\n"
-        )
+        self._waiting.append(f"{logging.Formatter().formatTime(record, '%Y-%m-%d %H:%M:%S')} {_line(record)}\n")
         self.flush()
 
     def flush(self) -> None:

@@ -66,9 +66,7 @@ def filesystem(url: str) -> tuple[Any, str]:
         hint = "Run `pip install s3fs`, which the `s3` extra holds." if url.startswith("s3") else f"{error}."
         raise InputError(f"{url}: this kind of URL needs another package. {hint}") from error
     except ValueError as error:
-        raise InputError(
-            f"{url}: {one_line(error)}. Use a path, or a URL such as s3://bucket/key."
-        ) from error
+        raise InputError(f"{url}: {one_line(error)}. Use a path, or a URL such as s3://bucket/key.") from error
     return fs, path.rstrip("/")
 
 
@@ -91,9 +89,7 @@ def with_retries(action: Callable[[], T], url: str) -> T:
             raise
         except Exception as error:  # each fsspec backend raises its own client's exceptions
             if isinstance(error, PermissionError) or "Credential" in type(error).__name__:
-                raise InputError(
-                    f"{url}: access was refused ({one_line(error)}). Check your credentials."
-                ) from error
+                raise InputError(f"{url}: access was refused ({one_line(error)}). Check your credentials.") from error
             if time.monotonic() + pause > deadline:
                 raise ToolboxError(f"{url}: no answer for {patience():g} s ({one_line(error)}).") from error
             logger.warning("%s: %s. Trying again in %g s.", url, one_line(error), pause)
@@ -117,9 +113,7 @@ def list_files(url: str) -> dict[str, dict[str, Any]]:
         found = fs.find(root, detail=True)
     except FileNotFoundError:
         return {}
-    names = {
-        path.removeprefix(f"{root}/"): info for path, info in found.items() if path.startswith(f"{root}/")
-    }
+    names = {path.removeprefix(f"{root}/"): info for path, info in found.items() if path.startswith(f"{root}/")}
     # A key may hold "..", which must not lead out of the folder that it is copied to.
     return {name: info for name, info in names.items() if not {"..", ""} & set(name.split("/"))}
 
@@ -127,9 +121,7 @@ def list_files(url: str) -> dict[str, dict[str, Any]]:
 def cache_folder(kind: str, url: str) -> Path:
     """This machine's folder for what belongs to `url`."""
     home = os.environ.get("TOOLBOX_CACHE") or Path(os.environ.get("XDG_CACHE_HOME", "~/.cache"), "toolbox")
-    servers = [
-        os.environ.get(name) for name in ("AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3", "FSSPEC_S3_ENDPOINT_URL")
-    ]
+    servers = [os.environ.get(name) for name in ("AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3", "FSSPEC_S3_ENDPOINT_URL")]
     return Path(home).expanduser() / kind / hashlib.sha256(repr((url, servers)).encode()).hexdigest()[:16]
 
 
@@ -166,9 +158,7 @@ def local_dataset(location: Location) -> Path:
 def download_folder(url: str, folder: Path, index: Path | None = None) -> int:
     """Copy what is below `url`, and return how many files that is. With an `index`, only what has changed."""
     files = with_retries(lambda: list_files(url), url)
-    versions = {
-        name: str([info.get(k) for k in ("size", "ETag", "mtime", "created")]) for name, info in files.items()
-    }
+    versions = {name: str([info.get(k) for k in ("size", "ETag", "mtime", "created")]) for name, info in files.items()}
     known = json.loads(index.read_bytes()) if index and index.exists() else {}
     stale = [name for name in files if known.get(name) != versions[name] or not (folder / name).exists()]
     if stale:
@@ -195,15 +185,11 @@ def writing_to(location: Location) -> Iterator[Path]:
         try:
             Path(where).mkdir(parents=True, exist_ok=True)
         except OSError as error:
-            raise InputError(
-                f"{location}: no folder can be made here ({one_line(error)}). Name another."
-            ) from error
+            raise InputError(f"{location}: no folder can be made here ({one_line(error)}). Name another.") from error
         yield Path(where)
         return
     fs, root = filesystem(where)
     with tempfile.TemporaryDirectory() as scratch:
         yield Path(scratch)
         for file in filter(Path.is_file, Path(scratch).rglob("*")):
-            with_retries(
-                partial(fs.put_file, str(file), f"{root}/{file.relative_to(scratch).as_posix()}"), where
-            )
+            with_retries(partial(fs.put_file, str(file), f"{root}/{file.relative_to(scratch).as_posix()}"), where)

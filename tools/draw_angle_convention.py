@@ -17,9 +17,7 @@ INK, FAINT, BOX, ANGLE = "#181c25", "#7b8494", "#1f63f0", "#d9540b"
 CX, CY, W, H = 120, 90, 130, 56
 
 
-def arrow(
-    axes: Axes, start: np.ndarray | tuple, end: np.ndarray | tuple, colour: str, style: str = "-|>"
-) -> None:
+def arrow(axes: Axes, start: np.ndarray | tuple, end: np.ndarray | tuple, colour: str, style: str = "-|>") -> None:
     properties = {"arrowstyle": style, "color": colour, "shrinkA": 0, "shrinkB": 0}
     axes.annotate("", tuple(end), tuple(start), arrowprops=properties, annotation_clip=False)
 
@@ -52,14 +50,10 @@ def draw_panel(axes: Axes, angle: float, title: str) -> None:
     # The arc ends where the drawn box points, so a wrong sign in the operator would show.
     turn, radius = np.arctan2(along[1], along[0]), 92
     for ray in ([1, 0], along):
-        axes.plot(
-            *np.stack([centre, centre + (radius + 14) * np.array(ray)]).T, "--", color=ANGLE, linewidth=1
-        )
+        axes.plot(*np.stack([centre, centre + (radius + 14) * np.array(ray)]).T, "--", color=ANGLE, linewidth=1)
     low, high = sorted([0, np.degrees(turn)])
     axes.add_patch(Arc(centre, 2 * radius, 2 * radius, theta1=low, theta2=high, color=ANGLE, linewidth=1.5))
-    middle, near_end, end = (
-        np.array([np.cos(share * turn), np.sin(share * turn)]) for share in (0.5, 0.9, 1)
-    )
+    middle, near_end, end = (np.array([np.cos(share * turn), np.sin(share * turn)]) for share in (0.5, 0.9, 1))
     arrow(axes, centre + radius * near_end, centre + radius * end, ANGLE)
     write(axes, centre + (radius + 22) * middle, "angle", ANGLE)
 

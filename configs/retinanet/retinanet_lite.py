@@ -14,9 +14,7 @@ model = dict(
         stacked_convs=2,
         norm_cfg=dict(type="GN", num_groups=8),
         # Small anchors, since objects shrink with the image.
-        anchor_generator=dict(
-            type="AnchorGenerator", octave_base_scale=2.5, scales_per_octave=2, center_offset=0.5
-        ),
+        anchor_generator=dict(type="AnchorGenerator", octave_base_scale=2.5, scales_per_octave=2, center_offset=0.5),
         loss_cls=dict(type="FocalLoss"),
         loss_bbox=dict(type="IoULoss", loss_weight=2.0),
     ),

@@ -27,7 +27,9 @@ def json_lines(output):
 
 
 def test_help_imports_no_torch():
-    code = "import sys, toolbox.cli; toolbox.cli.build_parser(); print({'torch', 'mmengine', 'numpy'} & set(sys.modules))"
+    code = (
+        "import sys, toolbox.cli; toolbox.cli.build_parser(); print({'torch', 'mmengine', 'numpy'} & set(sys.modules))"
+    )
     assert subprocess.check_output([sys.executable, "-c", code], text=True, cwd=ROOT) == "set()\n"
 
 
@@ -122,12 +124,8 @@ def test_without_a_validation_split_test_scores_the_same_held_out_tenth(tbx, tmp
         ({"model.neck.type": "FNP"}, "Did you mean 'FPN'"),
     ],
 )
-def test_bad_input_gives_one_error_and_status_2_before_any_file_is_made(
-    tbx, scenes, tmp_path, options, message
-):
-    status, output, errors = tbx(
-        "train", TINY, "--data", scenes, "--work-dir", tmp_path / "run", *as_flags(options)
-    )
+def test_bad_input_gives_one_error_and_status_2_before_any_file_is_made(tbx, scenes, tmp_path, options, message):
+    status, output, errors = tbx("train", TINY, "--data", scenes, "--work-dir", tmp_path / "run", *as_flags(options))
     assert (status, output, errors.count("error:")) == (2, "", 1)
     assert re.search(message, errors) and not (tmp_path / "run").exists()
 
@@ -182,9 +180,7 @@ def test_common_slips(tbx, arguments, message):
 
 
 def test_list_and_config(tbx, tmp_path):
-    assert all(
-        name in tbx("list")[1] for name in ("fcos_lite", "ResNetV1d", "EMAHook", "RandomFlip", "CocoMetric")
-    )
+    assert all(name in tbx("list")[1] for name in ("fcos_lite", "ResNetV1d", "EMAHook", "RandomFlip", "CocoMetric"))
     assert re.search(r"^FPN +Feature pyramid", tbx("list", "necks")[1], re.MULTILINE)
     (tmp_path / "c.py").write_text(tbx("config", TINY, "--cfg-options", "model.neck.out_channels=24")[1])
     assert "out_channels=24" in (tmp_path / "c.py").read_text()
@@ -253,9 +249,7 @@ def test_watch_passes_over_pruned_and_damaged_files_and_notices_a_killed_run(tbx
     (folder / "iter_54.pth").write_bytes(b"PK")
     status, output, errors = tbx("test", "--watch", folder, "--json")
     assert (status, [line["iteration"] for line in json_lines(output)]) == (0, [57, 60])
-    assert all(
-        text in errors for text in ("iter_1.pth was pruned", "iter_54.pth: it is cut short", "ended: killed")
-    )
+    assert all(text in errors for text in ("iter_1.pth was pruned", "iter_54.pth: it is cut short", "ended: killed"))
     assert tbx("test", "--watch", tmp_path / "absent", "--timeout", 0)[0] == 1
 
 
@@ -264,14 +258,10 @@ def test_tiling_data_training_on_it_and_predicting_whole_images(tbx, tmp_path, b
     data = write_scenes(tmp_path / "data", {"train": 4, "val": 2}, size=(150, 100), rotated=True)
     assert tbx("data", "tile", data, tmp_path / "tiles", "--size", 64, "--overlap", 24)[0] == 0
     options = {"model.box_type": box_type, "model.head.loss_bbox.type": "KLDLoss"}
-    checkpoint = toolbox.train(
-        TINY, tmp_path / "tiles", tmp_path / "run", iters=30, cfg_options=options
-    ).checkpoint
+    checkpoint = toolbox.train(TINY, tmp_path / "tiles", tmp_path / "run", iters=30, cfg_options=options).checkpoint
 
     tile = ["--tile", 64, "--overlap", 24, "--json"]
-    tested = json.loads(
-        tbx("test", checkpoint, "--data", data, *tile, "--dota-submission", tmp_path / "sub")[1]
-    )
+    tested = json.loads(tbx("test", checkpoint, "--data", data, *tile, "--dota-submission", tmp_path / "sub")[1])
     output = tbx("predict", checkpoint, data / "val/images", "--score-thr", 0.05, *tile)[1]
     (tmp_path / "found.jsonl").write_text(output)
     evaluated = json.loads(tbx("eval", data, tmp_path / "found.jsonl", "--json")[1])
@@ -306,7 +296,5 @@ def test_the_demo_runs_from_a_wheel_outside_the_checkout(tmp_path):
     shutil.rmtree(source)
     assert (tmp_path / "site/toolbox/configs/_base_/datasets/coco.py").exists()
 
-    ((output, _),) = finish(
-        start("demo", "--iters", 2, cwd=tmp_path, env={"PYTHONPATH": str(tmp_path / "site")})
-    )
+    ((output, _),) = finish(start("demo", "--iters", 2, cwd=tmp_path, env={"PYTHONPATH": str(tmp_path / "site")}))
     assert (tmp_path / re.search(r"Pictures: (.*)", output)[1]).stat().st_size > 10_000

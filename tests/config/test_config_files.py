@@ -48,10 +48,7 @@ def test_a_config_is_python_and_can_read_its_bases(write):
     )
     assert (config["global_batch_size"], config["max_batch_per_device"]) == (8, 4)
     assert config["model"]["neck"]["out_channels"] == 48
-    assert (
-        load_config(write(config_text(config), "dumped.py"))["optim_wrapper"]["clip_grad"]["max_norm"]
-        == math.inf
-    )
+    assert load_config(write(config_text(config), "dumped.py"))["optim_wrapper"]["clip_grad"]["max_norm"] == math.inf
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])

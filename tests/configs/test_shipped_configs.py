@@ -95,9 +95,7 @@ def test_no_tensor_is_left_on_the_cpu_under_a_fake_cuda_device(built):
             layer, _, leaf = name.rpartition(".")
             moved = fake.from_tensor(tensor.detach()).to("cuda")
             is_parameter = isinstance(tensor, torch.nn.Parameter)
-            setattr(
-                model.get_submodule(layer), leaf, torch.nn.Parameter(moved, False) if is_parameter else moved
-            )
+            setattr(model.get_submodule(layer), leaf, torch.nn.Parameter(moved, False) if is_parameter else moved)
         data = model.data_preprocessor(batch)
         model(data["inputs"])  # fills the cache of priors
         with HostTensors() as host:
@@ -109,9 +107,7 @@ def test_no_tensor_is_left_on_the_cpu_under_a_fake_cuda_device(built):
 
 def test_the_loss_and_its_gradient_never_wait_for_the_device(built):
     recipe, real = built
-    model = recipe.model({"classes": CLASSES}).to(
-        "meta"
-    )  # a meta tensor has no value that the host could ask for
+    model = recipe.model({"classes": CLASSES}).to("meta")  # a meta tensor has no value that the host could ask for
     sum(model(**model.data_preprocessor(batch_of((9, 0), real.box_type)), mode="loss").values()).backward()
     assert all(p.grad.is_meta for p in model.parameters() if p.requires_grad)
 
@@ -126,9 +122,7 @@ def test_a_lite_config_fits_a_few_images(name, tmp_path):
         "val_dataloader": {"num_workers": 0, "dataset": {"pipeline": resize}},
         "default_hooks": {"visualization": None, "checkpoint": {"interval": 1000}},
     }
-    result = toolbox.train(
-        name, data, tmp_path / "run", val_split="train", iters=90, batch_size=2, cfg_options=options
-    )
+    result = toolbox.train(name, data, tmp_path / "run", val_split="train", iters=90, batch_size=2, cfg_options=options)
     assert result.metrics["AP50"] > 0.9
 
 

@@ -50,9 +50,7 @@ def coco_document(names=("a.jpg",), categories=None, size=(64, 32)):
     categories = categories or {1: "cat"}
     pairs = [(image, category) for image in range(len(names)) for category in categories]
     return {
-        "images": [
-            {"id": i, "file_name": name, "width": size[0], "height": size[1]} for i, name in enumerate(names)
-        ],
+        "images": [{"id": i, "file_name": name, "width": size[0], "height": size[1]} for i, name in enumerate(names)],
         "annotations": [
             {"id": i, "image_id": image, "category_id": category, "bbox": [2, 4, 10, 16]}
             for i, (image, category) in enumerate(pairs)

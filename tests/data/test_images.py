@@ -91,9 +91,7 @@ def test_scaling_of_arrays(samples, expected):
     assert read_image(np.array([samples]))[0, :, 0].tolist() == expected
 
 
-@pytest.mark.parametrize(
-    "source", [np.zeros((3, 8, 8)), np.zeros((0, 4)), np.zeros(5), np.array([["a"]]), None]
-)
+@pytest.mark.parametrize("source", [np.zeros((3, 8, 8)), np.zeros((0, 4)), np.zeros(5), np.array([["a"]]), None])
 def test_what_is_not_an_image_is_refused(source):
     with pytest.raises(InputError, match="An image"):
         read_image(source)

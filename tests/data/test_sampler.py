@@ -43,9 +43,7 @@ def test_processes_and_steps_share_out_the_batch_exactly(batch_size, processes, 
     assert len(shares[0]) == -(-batch_size // (processes * (most or batch_size)))
 
 
-@pytest.mark.parametrize(
-    "workers", [Workers(2), Workers(1, multiprocessing_context="spawn")], ids=["fork", "spawn"]
-)
+@pytest.mark.parametrize("workers", [Workers(2), Workers(1, multiprocessing_context="spawn")], ids=["fork", "spawn"])
 def test_workers_and_processes_change_nothing_in_a_batch(scenes, workers):
     pipeline = [
         {"type": "RandomResize", "scale": (80, 64), "ratio_range": (0.5, 2)},

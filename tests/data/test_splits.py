@@ -89,9 +89,7 @@ def test_a_mistyped_class_is_named_with_a_suggestion(tmp_path):
         read_split(tmp_path, classes=["cat", "dgo", "bird"], subset=True)
 
 
-@pytest.mark.parametrize(
-    ("classes", "message"), [("dog", "not a list"), ([], "not a list"), (["dog"] * 2, "twice")]
-)
+@pytest.mark.parametrize(("classes", "message"), [("dog", "not a list"), ([], "not a list"), (["dog"] * 2, "twice")])
 def test_a_malformed_class_list_is_refused(tmp_path, classes, message):
     with pytest.raises(InputError, match=message):
         training_splits(voc_tree(tmp_path, PETS), classes=classes)

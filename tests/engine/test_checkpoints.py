@@ -16,15 +16,9 @@ FROZEN = {"optim_wrapper.optimizer.lr": 0.0}
 
 def test_a_work_directory_holds_what_the_contract_says(trained):
     folder = Path(trained.work_dir)
-    assert {"config.py", "last.pth", "best.pth", "metrics.json", "report.html", "train.log"} <= set(
-        os.listdir(folder)
-    )
+    assert {"config.py", "last.pth", "best.pth", "metrics.json", "report.html", "train.log"} <= set(os.listdir(folder))
     assert list(folder.glob("tensorboard/events.*"))
-    assert (
-        json.loads((folder / "metrics.json").read_text())
-        == trained.metrics
-        == toolbox.evaluate(trained.checkpoint)
-    )
+    assert json.loads((folder / "metrics.json").read_text()) == trained.metrics == toolbox.evaluate(trained.checkpoint)
     assert json.loads((folder / "run.json").read_text())["status"] == "finished"
     for name in ("last.pth", "best.pth"):
         checkpoint = stored(folder, name)
@@ -123,9 +117,7 @@ class Pickled:
 
 def test_a_checkpoint_runs_no_code_and_imports_no_module(trained, tmp_path, monkeypatch):
     with pytest.raises(InputError, match="holds Python objects"):
-        toolbox.load(
-            altered(trained, tmp_path / "a.pth", lambda c: c.update(extra=Pickled(tmp_path / "ran")))
-        )
+        toolbox.load(altered(trained, tmp_path / "a.pth", lambda c: c.update(extra=Pickled(tmp_path / "ran"))))
     assert not (tmp_path / "ran").exists()
 
     (tmp_path / "named_by_a_checkpoint.py").write_text("class Part: ...")

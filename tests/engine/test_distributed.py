@@ -55,9 +55,7 @@ def test_two_nodes_with_no_shared_disk_accumulate_and_resume_as_one_process(scen
 
 def test_fcos_lite_as_shipped_gives_the_same_losses_on_one_process_and_two(scenes, tmp_path):
     quiet = {"default_hooks.visualization": None, "val_cfg.max_samples": 1}
-    toolbox.train(
-        "fcos_lite", scenes, tmp_path / "a", iters=3, cfg_options=quiet | recording(tmp_path / "one")
-    )
+    toolbox.train("fcos_lite", scenes, tmp_path / "a", iters=3, cfg_options=quiet | recording(tmp_path / "one"))
     flags = as_flags(quiet | recording(tmp_path / "two") | {"custom_imports.imports": ["runs.probes"]})
     finish(*start_ranks(2, "fcos_lite", "--data", scenes, "--work-dir", tmp_path / "b", "--iters", 3, *flags))
     assert_same_losses(recorded(tmp_path / "two"), recorded(tmp_path / "one"))
@@ -65,9 +63,7 @@ def test_fcos_lite_as_shipped_gives_the_same_losses_on_one_process_and_two(scene
 
 def test_a_killed_rank_ends_the_job_and_one_process_resumes_it_on_the_same_samples(scenes, tmp_path):
     toolbox.train(TINY, scenes, tmp_path / "alone", cfg_options=recording(tmp_path / "one"))
-    flags = as_flags(
-        recording(tmp_path / "two", {"type": "Disturb", "at": 7, "signal": "SIGKILL", "rank": 1})
-    )
+    flags = as_flags(recording(tmp_path / "two", {"type": "Disturb", "at": 7, "signal": "SIGKILL", "rank": 1}))
     survivor, victim = start_ranks(2, TINY, "--data", scenes, "--work-dir", tmp_path / "run", *flags)
     finish(victim, status=-signal.SIGKILL)
     ((_, errors),) = finish(survivor, status=1)
@@ -104,9 +100,7 @@ def test_empty_images_frozen_stages_and_an_idle_process_change_nothing(tmp_path)
 
 
 @pytest.mark.parametrize(("processes", "images"), [(2, 5), (3, 5), (2, 1)])
-def test_validation_gives_the_same_metrics_on_any_number_of_processes(
-    scenes, trained, tmp_path, processes, images
-):
+def test_validation_gives_the_same_metrics_on_any_number_of_processes(scenes, trained, tmp_path, processes, images):
     frozen = {"optim_wrapper.optimizer.lr": 0.0, "val_cfg.max_samples": images}
     arguments = [
         "--data",
@@ -119,9 +113,7 @@ def test_validation_gives_the_same_metrics_on_any_number_of_processes(
         trained.checkpoint,
     ]
     running = start_ranks(processes, TINY, *arguments, *as_flags(frozen))
-    expected = toolbox.train(
-        TINY, scenes, tmp_path / "one", iters=1, load_from=trained.checkpoint, cfg_options=frozen
-    )
+    expected = toolbox.train(TINY, scenes, tmp_path / "one", iters=1, load_from=trained.checkpoint, cfg_options=frozen)
     finish(*running)
     assert expected.metrics["AP50"] > 0
     assert json.loads((tmp_path / "many/metrics.json").read_text()) == expected.metrics

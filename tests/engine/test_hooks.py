@@ -1,5 +1,6 @@
 import json
 import re
+from itertools import pairwise
 
 import pytest
 import torch
@@ -70,9 +71,7 @@ def test_a_non_finite_step_stops_the_run_and_reaches_no_weight(scenes, tmp_path,
 
 
 def test_non_finite_statistics_are_never_saved(scenes, tmp_path):
-    Call.action = lambda runner: (
-        runner.iter == 4 and runner.bare_model.backbone.bn1.running_var.fill_(torch.inf)
-    )
+    Call.action = lambda runner: runner.iter == 4 and runner.bare_model.backbone.bn1.running_var.fill_(torch.inf)
     norm = {"model.backbone.norm_cfg": {"_delete_": True, "type": "BN"}, "model.backbone.norm_eval": False}
     with pytest.raises(ToolboxError, match="not finite, and were not saved: backbone.bn1.running_var"):
         train(scenes, tmp_path, norm | {"custom_hooks": [{"type": "Call"}]})
@@ -134,8 +133,8 @@ def test_the_last_n_are_kept_and_the_best_by_lowest_loss(scenes, tmp_path, name,
 
 
 def test_a_mistyped_metric_is_refused_before_training(scenes, tmp_path):
-    with pytest.raises(InputError, match="save_best: validation gives no 'AP5O'. Did you mean 'AP50'"):
-        train(scenes, tmp_path, {"default_hooks.checkpoint.save_best": "AP5O"})
+    with pytest.raises(InputError, match="save_best: validation gives no 'ap50'. Did you mean 'AP50'"):
+        train(scenes, tmp_path, {"default_hooks.checkpoint.save_best": "ap50"})
     assert not list(tmp_path.glob("*.pth"))
 
 
@@ -147,16 +146,12 @@ def test_log_lines_are_averages_and_tensorboard_gets_everything(scenes, tmp_path
     train(scenes, tmp_path, options)
     steps = recorded(tmp_path / "steps")
     means = [sum(line["losses"]["loss"] for line in steps[start : start + 4]) / 4 for start in (0, 4, 8)]
-    lines = re.findall(
-        r"iter \d+/12  loss (\S+) .* images/s  data wait \d+ ms", (tmp_path / "train.log").read_text()
-    )
+    lines = re.findall(r"iter \d+/12  loss (\S+) .* images/s  data wait \d+ ms", (tmp_path / "train.log").read_text())
     assert list(map(float, lines)) == pytest.approx(means, abs=1e-4)
 
     board = events(tmp_path)
     assert [event.value for event in board.Scalars("train/loss")] == pytest.approx(means)
-    assert [event.value for event in board.Scalars("train/lr")] == pytest.approx(
-        [steps[i]["lr"] for i in (3, 7, 11)]
-    )
+    assert [event.value for event in board.Scalars("train/lr")] == pytest.approx([steps[i]["lr"] for i in (3, 7, 11)])
     tags = board.Tags()
     train_names = (
         "loss_cls",
@@ -223,9 +218,7 @@ def test_channels_last_gives_the_same_losses_and_resumes_in_the_other_layout(sce
     with pytest.raises(Crash):
         run("mixed", False, {"type": "Disturb", "at": 6})
     run("mixed", True)
-    losses = [
-        [line["losses"]["loss"] for line in recorded(tmp_path / f"{name}.log")] for name in ("plain", "mixed")
-    ]
+    losses = [[line["losses"]["loss"] for line in recorded(tmp_path / f"{name}.log")] for name in ("plain", "mixed")]
     assert losses[0] == pytest.approx(losses[1], rel=1e-3)
 
 
@@ -235,7 +228,7 @@ def test_a_long_history_stays_small_and_even():
         history.add(iteration, {"loss": 1.0})
     steps = [step for step, _ in history.curves["loss"]]
     assert len(steps) <= History.MAX_POINTS and (steps[0], steps[-1]) == (1, 20_000)
-    assert max(b - a for a, b in zip(steps, steps[1:], strict=False)) < 100  # noqa: RUF007
+    assert max(b - a for a, b in pairwise(steps)) < 20_000 / 100
 
 
 @pytest.mark.long

@@ -122,9 +122,7 @@ def test_train_kill_resume_and_predict_through_an_outage(store, scenes, tmp_path
         wait_for((tmp_path / "10.waiting").exists, run)  # training went on without the store
         store.start()
         wait_for(
-            lambda: (
-                time.sleep(0.3) or toolbox.storage.with_retries(uploaded(store, "iter_10.pth"), store.url)
-            ),
+            lambda: time.sleep(0.3) or toolbox.storage.with_retries(uploaded(store, "iter_10.pth"), store.url),
             run,
         )
     finally:
@@ -155,9 +153,7 @@ def uploaded(store, name):
     return lambda: f"{store.url[5:]}/run/{name}" in store.fs.find(f"{store.url}/run")
 
 
-def test_a_run_that_ends_during_an_outage_keeps_its_files_and_uploads_them_on_resume(
-    store, scenes, monkeypatch
-):
+def test_a_run_that_ends_during_an_outage_keeps_its_files_and_uploads_them_on_resume(store, scenes, monkeypatch):
     monkeypatch.setenv("TOOLBOX_STORAGE_PATIENCE", "0")
     Call.action = lambda runner: runner.iter == 1 and store.stop()
     with pytest.raises(ToolboxError, match="no answer .* newest files are safe in .* --resume"):
@@ -184,9 +180,7 @@ def test_a_run_stops_writing_once_another_has_taken_its_folder(store, scenes):
 
 def test_a_remote_run_can_be_watched(store, scenes, tbx):
     with pytest.raises(Crash):
-        toolbox.train(
-            TINY, scenes, f"{store.url}/run", cfg_options={"custom_hooks": [{"type": "Disturb", "at": 7}]}
-        )
+        toolbox.train(TINY, scenes, f"{store.url}/run", cfg_options={"custom_hooks": [{"type": "Disturb", "at": 7}]})
     status, output, _ = tbx("test", "--watch", f"{store.url}/run", "--json")
     assert (status, [json.loads(line)["iteration"] for line in output.splitlines()]) == (0, [3, 6])
     assert store.fs.glob(f"{store.url}/run/tensorboard/watch/events.*")

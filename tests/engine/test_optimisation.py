@@ -12,9 +12,7 @@ from toolbox.errors import InputError
 
 def network():
     torch.manual_seed(0)
-    return nn.ModuleDict(
-        {"backbone": nn.Sequential(nn.Linear(2, 2), nn.LayerNorm(2)), "head": nn.Linear(2, 1)}
-    )
+    return nn.ModuleDict({"backbone": nn.Sequential(nn.Linear(2, 2), nn.LayerNorm(2)), "head": nn.Linear(2, 1)})
 
 
 def wrapper(model, **settings):
@@ -90,9 +88,7 @@ def test_decay_multipliers_compose_and_give_the_logged_term():
     rules = {"bias_decay_mult": 0.5, "norm_decay_mult": 0, "custom_keys": {"head": {"decay_mult": 3}}}
     optimizer = wrapper(model, optimizer={"type": "SGD", "lr": 1.0, "weight_decay": 0.1}, paramwise_cfg=rules)
     assert optimizer.weight_decay_term() == pytest.approx(0.1 / 2 * 4 * (4 + 2 * 0.5 + 2 * 3 + 1.5))
-    assert [change[0] for change in changes(model, optimizer, {}).values()] == pytest.approx(
-        [0.2, 0.1, 0, 0, 0.6, 0.3]
-    )
+    assert [change[0] for change in changes(model, optimizer, {}).values()] == pytest.approx([0.2, 0.1, 0, 0, 0.6, 0.3])
 
 
 @pytest.mark.parametrize(
@@ -127,9 +123,7 @@ def test_a_step_that_the_loss_scaler_skips_is_no_fault():
     optimizer.backward(loss_of(model))
     assert changes(model, optimizer, {"head.bias": math.inf}, torch.ones(()))["head.bias"] == [0]
     assert not optimizer.faulted
-    assert changes(model, optimizer, {"head.bias": 32768.0}, torch.ones(()))["head.bias"] == pytest.approx(
-        [1]
-    )
+    assert changes(model, optimizer, {"head.bias": 32768.0}, torch.ones(()))["head.bias"] == pytest.approx([1])
 
 
 def test_mixed_precision_works_on_a_cpu_but_is_not_its_default():
@@ -150,13 +144,13 @@ def rates(schedulers, train_cfg=None, stretch_to=None, start=0, load_from=None):
         "global_batch_size": 2,
     }
     config = schedule_in_iterations(with_places(config), 2, stretch_to) | {"load_from": load_from}
-    optimizer = wrapper(network(), paramwise_cfg={"bias_lr_mult": 2})
+    optimizer = wrapper(model := network(), paramwise_cfg={"bias_lr_mult": 2})
     built = build_schedulers(config, optimizer, start)
     found = []
     for _ in range(start, config["train_cfg"]["max_iters"]):
         found.append(optimizer.lr)
         assert optimizer.param_groups[1]["lr"] == pytest.approx(2 * optimizer.lr)
-        optimizer.optimizer.step()
+        changes(model, optimizer, {})
         for scheduler in built:
             scheduler.step()
     return found

@@ -52,9 +52,7 @@ def assert_same_run(a, b):
     assert (a / "metrics.json").read_text() == (b / "metrics.json").read_text()
 
 
-def test_stopping_in_warm_up_and_after_a_decay_then_moving_the_folder_changes_nothing(
-    scenes, unbroken, tmp_path
-):
+def test_stopping_in_warm_up_and_after_a_decay_then_moving_the_folder_changes_nothing(scenes, unbroken, tmp_path):
     crash(scenes, tmp_path / "a", at=3, options={"train_dataloader.num_workers": 2})
     crash(scenes, tmp_path / "a", at=11, resume=True)
     (tmp_path / "a").rename(tmp_path / "b")
@@ -87,9 +85,7 @@ def test_resuming_a_finished_run_changes_nothing(scenes, unbroken, tmp_path):
     assert_same_run(copy, unbroken)
 
 
-def test_resuming_a_copy_follows_a_changed_schedule_and_leaves_the_original_alone(
-    scenes, unbroken, tmp_path, caplog
-):
+def test_resuming_a_copy_follows_a_changed_schedule_and_leaves_the_original_alone(scenes, unbroken, tmp_path, caplog):
     before = {file.name: file.read_bytes() for file in unbroken.glob("*.pth")}
     copy = shutil.copytree(unbroken, tmp_path / "copy")
     train(scenes, copy, {"type": "Record", "path": tmp_path / "log"}, resume=True, iters=20)
@@ -149,9 +145,7 @@ def test_a_full_disk_is_reported_and_costs_no_checkpoint(scenes, unbroken, tmp_p
     resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, limits[1]))
     try:
         logging.disable()  # pytest's own capture files fall under the limit too
-        with pytest.raises(
-            ToolboxError, match=r"last.pth: could not be written \(File too large\).*--resume"
-        ):
+        with pytest.raises(ToolboxError, match=r"last.pth: could not be written \(File too large\).*--resume"):
             train(scenes, tmp_path, resume=True)
     finally:
         logging.disable(logging.NOTSET)
@@ -177,9 +171,7 @@ def test_a_signal_saves_and_stops(scenes, unbroken, tmp_path, name):
 
 def test_ctrl_c_reaches_the_workers_too_and_the_run_still_saves(scenes, tmp_path):
     options = {"train_dataloader.num_workers": 2, "default_hooks.checkpoint.interval": 5}
-    process = start(
-        "train", TINY, "--data", scenes, "--work-dir", tmp_path, "--iters", 100_000, *as_flags(options)
-    )
+    process = start("train", TINY, "--data", scenes, "--work-dir", tmp_path, "--iters", 100_000, *as_flags(options))
     wait_for((tmp_path / "last.pth").exists, process)
     os.killpg(process.pid, signal.SIGINT)
     ((_, errors),) = finish(process, status=1)

@@ -68,9 +68,7 @@ def test_rounding_keeps_a_rotated_box_canonical(make_detections, width, quarters
 def test_both_forms_come_back_in_float64(tmp_path, truth, read, make_detections, box):
     written = [make_detections([], dim=len(box)), make_detections([box, box], [0.25, 0.75], [1, 0])]
     write_coco_results(tmp_path / "results.json", truth, written)
-    lines = [
-        prediction_record(a, (9, 9), b, truth.classes) for a, b in zip(truth.paths, written, strict=True)
-    ]
+    lines = [prediction_record(a, (9, 9), b, truth.classes) for a, b in zip(truth.paths, written, strict=True)]
     for back in read_predictions(tmp_path / "results.json", truth), read(*lines):
         for a, b in zip(back, written, strict=True):
             torch.testing.assert_close(vars(a), vars(b), atol=1e-12, rtol=0)
@@ -153,9 +151,7 @@ def test_bad_files_are_refused_with_the_place(read, values, message):
 
 def test_a_dota_submission_has_a_file_for_every_class(tmp_path, truth, make_detections):
     nothing = make_detections([], dim=5)
-    write_dota_submission(
-        tmp_path, truth, truth.classes, [make_detections([[5, 5, 4, 2, 0]], [0.5]), nothing]
-    )
+    write_dota_submission(tmp_path, truth, truth.classes, [make_detections([[5, 5, 4, 2, 0]], [0.5]), nothing])
     write_dota_submission(tmp_path, ["x/P1.png"], ["../up"], [make_detections([BOX], [0.5])])
     assert {file.name: file.read_text() for file in tmp_path.iterdir()} == {
         "Task1_cat.txt": "a 0.500000 3.00 4.00 7.00 4.00 7.00 6.00 3.00 6.00\n",
@@ -172,9 +168,7 @@ def test_a_dota_submission_has_a_file_for_every_class(tmp_path, truth, make_dete
         (["a"], ["a/b", "a_b"], "classes"),
     ],
 )
-def test_names_that_a_dota_submission_would_confuse_are_refused(
-    tmp_path, make_detections, images, classes, message
-):
+def test_names_that_a_dota_submission_would_confuse_are_refused(tmp_path, make_detections, images, classes, message):
     with pytest.raises(InputError, match=message):
         write_dota_submission(tmp_path, images, classes, [make_detections([])] * len(images))
 
@@ -182,9 +176,7 @@ def test_names_that_a_dota_submission_would_confuse_are_refused(
 def test_the_coco_sample_scores_as_in_pycocotools(public_data):
     folder = public_data / "coco-eval"
     truth = read_split(folder / "sampled_gts_bbox_area.json", need_images=False)
-    metrics = CocoMetric()(
-        truth, read_predictions(folder / "instances_val2014_fakebbox100_results.json", truth)
-    )
+    metrics = CocoMetric()(truth, read_predictions(folder / "instances_val2014_fakebbox100_results.json", truth))
     precision = [metrics[key] for key in ("mAP", "AP50", "AP75", "APs", "APm", "APl")]
     recall = [metrics[key] for key in ("AR1", "AR10", "AR100", "ARs", "ARm", "ARl")]
     assert precision == pytest.approx([0.503647, 0.696973, 0.571667, 0.593252, 0.557991, 0.489363], abs=1e-6)

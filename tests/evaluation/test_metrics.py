@@ -51,12 +51,8 @@ def random_split(seed, step, most=8):
                 "bbox": list(map(float, box())),
             }
             area = place["bbox"][2] * place["bbox"][3] * rng.choice([1, 1, 0.5])
-            objects.append(
-                place | {"id": len(objects) + 1, "area": area, "iscrowd": int(rng.random() < 0.15)}
-            )
-            results += [
-                place | {"bbox": near(place["bbox"]).round(2).tolist()} for _ in range(rng.integers(4))
-            ]
+            objects.append(place | {"id": len(objects) + 1, "area": area, "iscrowd": int(rng.random() < 0.15)})
+            results += [place | {"bbox": near(place["bbox"]).round(2).tolist()} for _ in range(rng.integers(4))]
         strays = range(rng.integers(1, most))
         results += [{"image_id": image, "category_id": 1, "bbox": list(map(float, box()))} for _ in strays]
     return ids, objects, [row | {"score": int(rng.integers(1, 10)) / 10} for row in results]
@@ -86,9 +82,7 @@ def from_coco(make_truth, make_detections):
                     if o["image_id"] == image
                 ]
             )
-            rows = [
-                (xyxy(r["bbox"]), r["score"], r["category_id"] - 1) for r in results if r["image_id"] == image
-            ]
+            rows = [(xyxy(r["bbox"]), r["score"], r["category_id"] - 1) for r in results if r["image_id"] == image]
             predictions.append(make_detections(*zip(*rows, strict=True)))
         return make_truth(images, CLASSES, image_ids=np.array(ids)), predictions
 
@@ -129,9 +123,7 @@ def test_turning_the_whole_scene_changes_no_score(from_coco, make_truth, make_de
 
 @settings(max_examples=25)
 @given(st.floats(-0.5, 0.5), st.floats(-8, 8))
-def test_a_rotated_box_is_right_at_the_thresholds_that_shapely_allows(
-    make_truth, make_detections, turn, shift
-):
+def test_a_rotated_box_is_right_at_the_thresholds_that_shapely_allows(make_truth, make_detections, turn, shift):
     boxes = [[100, 100, 80, 20, 0.6], [100.3 + shift, 100, 80, 20, 0.61 + turn]]
     a, b = shapely.polygons(ROTATED.corners(torch.tensor(boxes, dtype=torch.float64)).numpy())
     passed = ((a & b).area / (a | b).area >= np.linspace(0.5, 0.95, 10)).mean()
@@ -177,16 +169,12 @@ def test_voc_equals_a_plain_loop(from_coco, seed, step):
     truth, predictions = from_coco(*random_split(seed, step))
     truth.difficult[::5] = True
     for label, scores in enumerate(VOCMetric()(truth, predictions)["per_class"].values()):
-        assert [scores["voc07_AP50"], scores["voc12_AP50"]] == pytest.approx(
-            plain_voc(truth, predictions, label)
-        )
+        assert [scores["voc07_AP50"], scores["voc12_AP50"]] == pytest.approx(plain_voc(truth, predictions, label))
 
 
 def test_voc_on_a_case_worked_on_paper(make_truth, make_detections):
     # Hit, miss, hit, of 4 objects: precision 1 up to recall 0.25, then 2/3 up to 0.5.
-    metrics = VOCMetric()(
-        make_truth([[square(i) for i in range(4)]]), [make_detections([square(0), FAR, square(1)])]
-    )
+    metrics = VOCMetric()(make_truth([[square(i) for i in range(4)]]), [make_detections([square(0), FAR, square(1)])])
     assert metrics["voc07_AP50"] == pytest.approx((3 + 3 * 2 / 3) / 11)
     assert metrics["voc12_AP50"] == pytest.approx((1 + 2 / 3) / 4)
 
@@ -223,9 +211,7 @@ def test_150_objects_predicted_perfectly_score_1(make_truth, make_detections):
 
 
 def test_what_has_no_ground_truth_is_null_and_left_out_of_means(make_truth, make_detections):
-    metrics = VOCMetric()(
-        make_truth([[square(0)]], CLASSES), [make_detections([square(0), FAR], labels=[0, 1])]
-    )
+    metrics = VOCMetric()(make_truth([[square(0)]], CLASSES), [make_detections([square(0), FAR], labels=[0, 1])])
     assert (metrics["mAP"], metrics["voc07_AP50"], metrics["APl"]) == (1, 1, None)
     assert set(metrics["per_class"]["dog"].values()) == {None, 0}
     assert json.loads(json.dumps(metrics, allow_nan=False)) == metrics

@@ -97,9 +97,7 @@ def test_atss(box_type, targets):
         claims = torch.zeros_like(iou)
         for index, box in enumerate(boxes):
             by_distance = (priors.centres - box_type.centres(box)).norm(dim=1).argsort().tolist()
-            near = [
-                n for level in range(3) for n in [n for n in by_distance if priors.levels[n] == level][:9]
-            ]
+            near = [n for level in range(3) for n in [n for n in by_distance if priors.levels[n] == level][:9]]
             for n in near:
                 inside = outlines[index].contains(shapely.Point(priors.centres[n]))
                 if inside and iou[index, n] >= iou[index, near].mean() + iou[index, near].std():
@@ -110,9 +108,7 @@ def test_atss(box_type, targets):
 
 
 def one_object(box, ignored=False):
-    return Targets.pad(
-        [torch.tensor([box], dtype=torch.float32)], [torch.tensor([0])], [torch.tensor([ignored])]
-    )
+    return Targets.pad([torch.tensor([box], dtype=torch.float32)], [torch.tensor([0])], [torch.tensor([ignored])])
 
 
 @pytest.mark.parametrize("assigner", [FCOSAssigner, ATSSAssigner])

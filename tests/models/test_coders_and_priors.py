@@ -44,9 +44,7 @@ def test_distances_on_paper():
     ]
     # Turned 30 degrees clockwise, with the point 8 px from the centre along the width.
     box = torch.tensor([12 - 8 * math.cos(math.pi / 6), 20 - 8 * math.sin(math.pi / 6), 40, 16, math.pi / 6])
-    assert coders.DistanceAnglePointCoder().encode(point, box).tolist() == pytest.approx(
-        [7, 2, 3, 2, math.pi / 6]
-    )
+    assert coders.DistanceAnglePointCoder().encode(point, box).tolist() == pytest.approx([7, 2, 3, 2, math.pi / 6])
 
 
 MAPS = [torch.zeros(1, 1, 2, 3), torch.zeros(1, 1, 1, 2)]
@@ -66,9 +64,7 @@ def test_anchors_come_by_level_row_column_ratio_scale():
 
 def test_rotated_anchors_repeat_for_each_angle():
     priors = AnchorGenerator((8, 16), ROTATED, scales_per_octave=1, ratios=(0.25,), angles=(0, 30))(MAPS)
-    torch.testing.assert_close(
-        priors.boxes[2:4], torch.tensor([[8, 0, 64, 16, 0], [8, 0, 64, 16, math.pi / 6]])
-    )
+    torch.testing.assert_close(priors.boxes[2:4], torch.tensor([[8, 0, 64, 16, 0], [8, 0, 64, 16, math.pi / 6]]))
 
 
 def test_priors_are_cached_by_size_in_bounded_memory():

@@ -45,9 +45,7 @@ def test_focal_loss_has_a_finite_gradient_when_it_is_certain():
 
 def test_cross_entropy_on_paper():
     logits, target = torch.tensor([[0.0, math.log(3)]]), torch.tensor([[0.0, 1.0]])
-    assert loss("CrossEntropyLoss")(logits, target)[0].tolist() == pytest.approx(
-        [math.log(2), math.log(4 / 3)]
-    )
+    assert loss("CrossEntropyLoss")(logits, target)[0].tolist() == pytest.approx([math.log(2), math.log(4 / 3)])
     assert loss("CrossEntropyLoss", use_sigmoid=False)(logits, target).sum() == pytest.approx(math.log(4 / 3))
 
 
@@ -65,13 +63,9 @@ def test_giou_loss_equals_torchvision():
 def test_iou_loss_equals_shapely_on_rotated_boxes():
     a, b = rotated(100), rotated(100)
     first, second = (shapely.polygons(ops.rbox_to_polygon(boxes).numpy()) for boxes in (a, b))
-    iou = torch.tensor(
-        shapely.area(shapely.intersection(first, second)) / shapely.area(shapely.union(first, second))
-    )
+    iou = torch.tensor(shapely.area(shapely.intersection(first, second)) / shapely.area(shapely.union(first, second)))
     for mode, expected in (("linear", 1 - iou), ("square", 1 - iou**2), ("log", -iou.clamp(min=1e-6).log())):
-        torch.testing.assert_close(
-            loss("RotatedIoULoss", mode=mode)(a, b), expected.float(), atol=1e-3, rtol=1e-3
-        )
+        torch.testing.assert_close(loss("RotatedIoULoss", mode=mode)(a, b), expected.float(), atol=1e-3, rtol=1e-3)
 
 
 def test_kld_loss_equals_the_divergence_of_torch_distributions():
@@ -95,9 +89,7 @@ def test_iou_smooth_l1_has_the_value_of_iou_and_the_direction_of_smooth_l1():
     assert codes.grad.sign().tolist() == [[0, 0, -1, 0, 0]]
 
     swapped = torch.tensor([[0, 0, 0, math.log(2), math.pi / 2]])
-    assert box_loss(loss("IoUSmoothL1Loss"), coder, anchor, swapped, truth).item() == pytest.approx(
-        0, abs=1e-5
-    )
+    assert box_loss(loss("IoUSmoothL1Loss"), coder, anchor, swapped, truth).item() == pytest.approx(0, abs=1e-5)
 
 
 AWKWARD = {

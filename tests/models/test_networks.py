@@ -54,9 +54,7 @@ def test_a_backbone_with_timms_weights_gives_timms_features(name, spec, tmp_path
             backbone(IMAGES),
             reference.forward_intermediates(IMAGES, intermediates_only=True)[1:],
         )
-    for ours, theirs, channels, stride in zip(
-        maps, expected, backbone.out_channels, backbone.strides, strict=True
-    ):
+    for ours, theirs, channels, stride in zip(maps, expected, backbone.out_channels, backbone.strides, strict=True):
         torch.testing.assert_close(ours, theirs, rtol=1e-3, atol=1e-5 * float(theirs.max()))
         assert ours.shape[1:] == (channels, 64 // stride, 96 // stride)
 
@@ -68,9 +66,7 @@ def test_deeper_resnets_have_torchvisions_parameters(depth):
             BACKBONES.build({"type": "ResNet", "depth": depth}),
             getattr(torchvision.models, f"resnet{depth}")(),
         )
-    expected = {
-        name: value.shape for name, value in theirs.state_dict().items() if not name.startswith("fc.")
-    }
+    expected = {name: value.shape for name, value in theirs.state_dict().items() if not name.startswith("fc.")}
     assert {name: value.shape for name, value in ours.state_dict().items()} == expected
 
 
@@ -84,22 +80,16 @@ def test_weights_of_another_depth_or_no_weights_are_refused(tmp_path):
 
 @pytest.mark.parametrize("norm_eval", [True, False])
 def test_frozen_stages_and_frozen_norms_stay_as_they_are(norm_eval):
-    backbone = BACKBONES.build(
-        {"type": "ResNet", "depth": 18, "frozen_stages": 1, "norm_eval": norm_eval}
-    ).train()
+    backbone = BACKBONES.build({"type": "ResNet", "depth": 18, "frozen_stages": 1, "norm_eval": norm_eval}).train()
     sum(x.sum() for x in backbone(IMAGES)).backward()
     learning = {name.partition(".")[0] for name, p in backbone.named_parameters() if p.grad is not None}
-    moved = {
-        name.partition(".")[0] for name, b in backbone.named_buffers() if name.endswith("mean") and b.any()
-    }
+    moved = {name.partition(".")[0] for name, b in backbone.named_buffers() if name.endswith("mean") and b.any()}
     assert learning == {"layer2", "layer3", "layer4"}
     assert moved == (set() if norm_eval else learning)
 
 
 def test_fpn_equals_torchvision():
-    ours = FPN(
-        [4, 8, 16], [8, 16, 32], 6, num_outs=5, add_extra_convs="on_input", relu_before_extra_convs=True
-    )
+    ours = FPN([4, 8, 16], [8, 16, 32], 6, num_outs=5, add_extra_convs="on_input", relu_before_extra_convs=True)
     extra = torchvision.ops.feature_pyramid_network.LastLevelP6P7(16, 6)
     theirs = torchvision.ops.FeaturePyramidNetwork([4, 8, 16], 6, extra)
     for source, target in zip(theirs.parameters(), ours.parameters(), strict=True):

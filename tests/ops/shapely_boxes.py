@@ -33,9 +33,7 @@ def pairwise_iou(a, b):
 
 def random_boxes(count, seed, extent=100):
     unit = torch.rand(count, 5, generator=torch.Generator().manual_seed(seed), dtype=torch.float64)
-    return unit * torch.tensor([extent, extent, 60, 60, 4 * math.pi]) + torch.tensor(
-        [0, 0, 1, 1, -2 * math.pi]
-    )
+    return unit * torch.tensor([extent, extent, 60, 60, 4 * math.pi]) + torch.tensor([0, 0, 1, 1, -2 * math.pi])
 
 
 def moved(boxes, along=0.0, across=0.0, width=1.0, height=1.0, turn=0.0):

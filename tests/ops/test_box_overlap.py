@@ -178,9 +178,7 @@ def test_horizontal_iou_is_differentiable():
 
 
 def test_empty_and_inverted_horizontal_boxes_overlap_nothing():
-    a = torch.tensor(
-        [[1.0, 1, 1, 1], [1, 0, 1, 4], [3, 3, 1, 1], [4, 0, 0, 4], [0, 0, 4, 4]], requires_grad=True
-    )
+    a = torch.tensor([[1.0, 1, 1, 1], [1, 0, 1, 4], [3, 3, 1, 1], [4, 0, 0, 4], [0, 0, 4, 4]], requires_grad=True)
     iou = box_iou(a[:4, None], a, aligned=True)
     iou.sum().backward()
     assert not iou.any() and not box_iou(a[:4], a).any() and a.grad.isfinite().all()

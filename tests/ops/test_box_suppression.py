@@ -53,9 +53,7 @@ def test_a_dropped_box_drops_no_other(device):
 
 def test_threshold_zero_keeps_parallel_neighbours_that_do_not_touch(device):
     ship = torch.tensor([[20_000, 20_000, 100, 10, math.pi / 4]], dtype=torch.float64)
-    row = (
-        torch.cat([moved(ship, 0.01 * i, 1.2 * i, turn=1e-3 * (i % 3)) for i in range(70)]).float().to(device)
-    )
+    row = torch.cat([moved(ship, 0.01 * i, 1.2 * i, turn=1e-3 * (i % 3)) for i in range(70)]).float().to(device)
     assert nms_rotated(row, torch.ones(70, device=device), 0).tolist() == list(range(70))
 
 

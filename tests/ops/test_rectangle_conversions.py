@@ -49,9 +49,7 @@ def test_the_box_is_the_smallest_that_holds_all_points(points):
 def test_batches_of_float32_clouds_match_shapely():
     points = torch.rand(4, 50, 9, 2, generator=torch.Generator().manual_seed(0)) * 100
     expected = shapely.area(shapely.oriented_envelope(shapely.multipoints(points.numpy())))
-    assert_close(
-        polygon_to_rbox(points)[..., 2:4].prod(-1), torch.from_numpy(expected).float(), rtol=1e-5, atol=0
-    )
+    assert_close(polygon_to_rbox(points)[..., 2:4].prod(-1), torch.from_numpy(expected).float(), rtol=1e-5, atol=0)
 
 
 def test_points_on_a_line_or_a_spot_give_a_flat_box():

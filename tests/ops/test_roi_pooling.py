@@ -64,9 +64,7 @@ def test_upright_regions_match_torchvision(device, ratio):
     corners = torch.cat([ROIS[:, :1], torchvision.ops.box_convert(ROIS[:, 1:5], "cxcywh", "xyxy")], 1)
     rois = functional.pad(ROIS[:, :5], (0, 1))
     found = roi_align_rotated(features.to(device), rois.to(device), 7, sampling_ratio=ratio)
-    assert_same_with_gradient(
-        found, torchvision.ops.roi_align(features, corners, 7, 1, ratio, True), features
-    )
+    assert_same_with_gradient(found, torchvision.ops.roi_align(features, corners, 7, 1, ratio, True), features)
 
 
 def test_a_quarter_turn_clockwise_starts_at_the_top_right(device):

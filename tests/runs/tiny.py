@@ -25,9 +25,7 @@ train_dataloader = dict(
         ]
     ),
 )
-val_dataloader = dict(
-    num_workers=0, batch_size=2, dataset=dict(pipeline=[dict(type="Resize", scale=(80, 64))])
-)
+val_dataloader = dict(num_workers=0, batch_size=2, dataset=dict(pipeline=[dict(type="Resize", scale=(80, 64))]))
 train_cfg = dict(max_iters=12, val_interval=None)
 optim_wrapper = dict(optimizer=dict(lr=5e-3), paramwise_cfg=dict(custom_keys=None))
 param_scheduler = [dict(type="LinearLR", start_factor=0.1, end=4), dict(type="MultiStepLR", milestones=[9])]

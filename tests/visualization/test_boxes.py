@@ -85,8 +85,7 @@ def test_a_caption_at_the_border_is_whole(box):
 
 def test_a_caption_wider_than_the_picture_keeps_its_score():
     first, second = (
-        draw_boxes(blank(100), upright([10, 50, 90, 150]), [0], ["long " * 40], [score])
-        for score in (0.5, 0.7)
+        draw_boxes(blank(100), upright([10, 50, 90, 150]), [0], ["long " * 40], [score]) for score in (0.5, 0.7)
     )
     assert not np.array_equal(first, second)
 

@@ -16,9 +16,7 @@ def read_off(chart):
 
 
 def test_curves_are_grouped_and_the_rest_left_out():
-    names = (
-        "train/loss train/loss_cls train/lr train/grad_norm val/loss val/loss_cls val/mAP val/AP50 val/APs"
-    )
+    names = "train/loss train/loss_cls train/lr train/grad_norm val/loss val/loss_cls val/mAP val/AP50 val/APs"
     charts = lay_out_charts({name: [(1, 0.5)] for name in names.split()})
     assert {chart.title: [line.name for line in chart.lines] for chart in charts} == {
         "Validation scores": ["mAP", "AP50"],

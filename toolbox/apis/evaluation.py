@@ -50,9 +50,7 @@ class Evaluation:
         if self._recipe is None:
             self._recipe = Recipe(self._settings(checkpoint))
             self.scorer = self._recipe.scorer()
-            self._facts = self.scorer.dataset.open_for_testing(
-                checkpoint["facts"], self._recipe.training_dataset()
-            )
+            self._facts = self.scorer.dataset.open_for_testing(checkpoint["facts"], self._recipe.training_dataset())
             self.scorer.cap_samples()
         return self.scorer(restore_model(self._recipe, checkpoint, self._facts, source, self.device))
 

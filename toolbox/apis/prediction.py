@@ -91,9 +91,7 @@ class Predictor:
             found = [self._inference.tiled(arrays[0], tiling)] if tiling else self._inference(arrays)
             for source, array, detections in zip(sources, arrays, found, strict=True):
                 size = array.shape[1], array.shape[0]
-                results.append(
-                    Prediction(detections[detections.scores >= score_thr], self.classes, size, source)
-                )
+                results.append(Prediction(detections[detections.scores >= score_thr], self.classes, size, source))
         return results
 
 

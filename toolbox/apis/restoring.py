@@ -19,9 +19,7 @@ from toolbox.registry import ASSIGNERS, LOSSES, UnknownTypeError
 def stored_config(checkpoint: Checkpoint, overrides: Spec | None = None) -> dict[str, Any]:
     """The checkpoint's config. Its `custom_imports` are not imported: a checkpoint runs no code."""
     config = DEFAULTS | checkpoint["config"]
-    return apply_overrides(
-        config | {"model": _without_unknown_training_parts(config["model"])}, overrides or {}
-    )
+    return apply_overrides(config | {"model": _without_unknown_training_parts(config["model"])}, overrides or {})
 
 
 def _without_unknown_training_parts(spec: Any) -> Any:
@@ -31,13 +29,9 @@ def _without_unknown_training_parts(spec: Any) -> Any:
 
     def unknown(key: str, value: Any) -> bool:
         registry = ASSIGNERS if key == "assigner" else LOSSES if str(key).startswith("loss_") else None
-        return (
-            registry is not None and isinstance(value, dict) and registry.get(value.get("type", "")) is None
-        )
+        return registry is not None and isinstance(value, dict) and registry.get(value.get("type", "")) is None
 
-    return {
-        key: _without_unknown_training_parts(value) for key, value in spec.items() if not unknown(key, value)
-    }
+    return {key: _without_unknown_training_parts(value) for key, value in spec.items() if not unknown(key, value)}
 
 
 def restore_model(
@@ -50,9 +44,7 @@ def restore_model(
     except UnknownTypeError as error:
         imports = (recipe.config["custom_imports"] or {}).get("imports", [])
         names = " ".join([imports] if isinstance(imports, str) else imports)
-        advice = (
-            f"If you trust its custom_imports, add `--import {names}`." if names else "Is a plugin missing?"
-        )
+        advice = f"If you trust its custom_imports, add `--import {names}`." if names else "Is a plugin missing?"
         raise InputError(f"{source}: {error} {advice}") from error
     load_all(model, checkpoint["state_dict"], source)
     return recipe.environment.place(model, device).eval()

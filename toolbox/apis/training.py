@@ -76,13 +76,9 @@ def train(
         "resume": resume or None,
     }
     settings = load_config(config, cfg_options)
-    if data is not None and not any(
-        key.startswith("val_dataloader.dataset.data_root") for key in cfg_options or {}
-    ):
+    if data is not None and not any(key.startswith("val_dataloader.dataset.data_root") for key in cfg_options or {}):
         settings = _follow_training_data(settings)
-    settings = _with_absolute_paths(
-        apply_overrides(settings, {k: v for k, v in options.items() if v is not None})
-    )
+    settings = _with_absolute_paths(apply_overrides(settings, {k: v for k, v in options.items() if v is not None}))
     recipe = Recipe(settings)
     recipe.check()
     folder = WorkDir(settings["work_dir"] or _default_work_dir(config, settings["resume"]))
@@ -150,11 +146,7 @@ def _with_absolute_paths(settings: dict[str, Any]) -> dict[str, Any]:
 def _default_work_dir(config: Location | Spec, resume: bool) -> str:
     if not isinstance(config, str | os.PathLike):
         return "work_dirs/run"
-    if (
-        resume
-        and Path(config).name == CONFIG
-        and storage.read_bytes(config).startswith(CONFIG_HEADER.encode())
-    ):
+    if resume and Path(config).name == CONFIG and storage.read_bytes(config).startswith(CONFIG_HEADER.encode()):
         return storage.absolute(config).removesuffix(CONFIG)
     return f"work_dirs/{Path(config).stem}"
 
@@ -178,23 +170,15 @@ def _continuing(settings: dict[str, Any], facts: dict[str, Any], previous: Check
     seed = previous["meta"]["seed"]
     if settings["randomness"].get("seed", 0) not in (None, seed):
         logger.warning("The run keeps the seed that it started with, %d.", seed)
-    settings = apply_overrides(
-        settings, {"randomness.seed": seed, "load_from": previous["config"]["load_from"]}
-    )
+    settings = apply_overrides(settings, {"randomness.seed": seed, "load_from": previous["config"]["load_from"]})
     done, wanted = previous["meta"]["iter"], settings["train_cfg"]["max_iters"]
     if done > wanted:
-        raise InputError(
-            f"The run to resume is at iteration {done}, past the end at {wanted}. Raise --iters."
-        )
+        raise InputError(f"The run to resume is at iteration {done}, past the end at {wanted}. Raise --iters.")
     changes = [
         f"{key}: {old!r} -> {new!r}"
         for key, old, new in differences(previous["config"], settings)
-        if not (
-            set(key.split(".")) & {*INCIDENTAL, "work_dir", "resume", "launcher"} or key == "randomness.seed"
-        )
+        if not (set(key.split(".")) & {*INCIDENTAL, "work_dir", "resume", "launcher"} or key == "randomness.seed")
     ]
     if changes:
-        logger.warning(
-            "The config has changed since the checkpoint, and the new one holds. %s", "; ".join(changes)
-        )
+        logger.warning("The config has changed since the checkpoint, and the new one holds. %s", "; ".join(changes))
     return settings

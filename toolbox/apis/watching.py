@@ -79,10 +79,7 @@ def _status(location: str) -> str | None:
 
 def _files(location: str) -> dict[str, Any]:
     if storage.is_url(location):
-        return {
-            k: v["size"]
-            for k, v in storage.with_retries(lambda: storage.list_files(location), location).items()
-        }
+        return {k: v["size"] for k, v in storage.with_retries(lambda: storage.list_files(location), location).items()}
     return dict.fromkeys(os.listdir(location)) if os.path.isdir(location) else {}
 
 

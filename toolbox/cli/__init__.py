@@ -60,9 +60,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except RuntimeError as error:
         if type(error).__name__ != "OutOfMemoryError":
             raise
-        return _fail(
-            "The GPU ran out of memory. Set `--cfg-options max_batch_per_device=N` to accumulate.", 1
-        )
+        return _fail("The GPU ran out of memory. Set `--cfg-options max_batch_per_device=N` to accumulate.", 1)
     finally:
         threading.excepthook = report_thread
 

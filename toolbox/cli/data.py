@@ -10,14 +10,10 @@ from toolbox.cli import options
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     text = "Cut large images and their labels into a dataset of tiles."
-    tile = parser.add_subparsers(metavar="ACTION", required=True).add_parser(
-        "tile", help=text, description=text
-    )
+    tile = parser.add_subparsers(metavar="ACTION", required=True).add_parser("tile", help=text, description=text)
     tile.add_argument("path", metavar="PATH", help="a dataset's folder or annotation file")
     tile.add_argument("out", metavar="OUT", help="a new folder")
-    tile.add_argument(
-        "--size", dest="tile", type=options.positive, default=1024, metavar="N", help="default: 1024"
-    )
+    tile.add_argument("--size", dest="tile", type=options.positive, default=1024, metavar="N", help="default: 1024")
     options.add_tile_options(tile)
 
 

@@ -9,9 +9,7 @@ from toolbox.cli import options
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("data", metavar="DATA", help="a dataset's folder or annotation file")
-    parser.add_argument(
-        "predictions", metavar="PREDICTIONS", help="COCO results, or output of `tbx predict --json`"
-    )
+    parser.add_argument("predictions", metavar="PREDICTIONS", help="COCO results, or output of `tbx predict --json`")
     parser.add_argument("--split", metavar="NAME", help="default: val")
     options.add_voc(parser)
     options.add_json(parser)
@@ -21,11 +19,7 @@ def run(args: argparse.Namespace, show: options.Show) -> None:
     from toolbox.data.splits import read_split
     from toolbox.evaluation import CocoMetric, metrics_table, read_predictions
 
-    file = (
-        storage.local_file(args.predictions, "PREDICTIONS")
-        if storage.is_url(args.predictions)
-        else args.predictions
-    )
+    file = storage.local_file(args.predictions, "PREDICTIONS") if storage.is_url(args.predictions) else args.predictions
     truth = read_split(storage.local_dataset(args.data), args.split, need_images=False)
     metrics = CocoMetric(voc=args.voc or None)(truth, read_predictions(file, truth))
     show(json.dumps(metrics) if args.json else metrics_table(metrics))

@@ -21,22 +21,15 @@ def run(args: argparse.Namespace, show: options.Show) -> None:
     if args.kind is None:
         for kind in kinds:
             names = shipped_configs() if kind == "configs" else KINDS[kind].names()
-            show(
-                f"{kind}\n"
-                + textwrap.fill(", ".join(names), 100, initial_indent="  ", subsequent_indent="  ")
-            )
+            show(f"{kind}\n" + textwrap.fill(", ".join(names), 100, initial_indent="  ", subsequent_indent="  "))
         return
 
     wanted = args.kind.lower()
     kind = next((name for name in (wanted, f"{wanted}s", f"{wanted}es") if name in kinds), "")
     if not kind:
-        raise InputError(
-            f"There is no kind {args.kind!r}.{did_you_mean(wanted, kinds)} They are: {', '.join(kinds)}."
-        )
+        raise InputError(f"There is no kind {args.kind!r}.{did_you_mean(wanted, kinds)} They are: {', '.join(kinds)}.")
     if kind == "configs":
-        docs = {
-            name: ast.get_docstring(ast.parse(file.read_bytes())) for name, file in shipped_configs().items()
-        }
+        docs = {name: ast.get_docstring(ast.parse(file.read_bytes())) for name, file in shipped_configs().items()}
     else:
         docs = {name: inspect.getdoc(KINDS[kind].get(name)) for name in KINDS[kind].names()}
     width = max(map(len, docs), default=0)

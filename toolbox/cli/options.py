@@ -35,16 +35,12 @@ def add_json(parser: argparse.ArgumentParser) -> None:
 
 
 def add_voc(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--voc", action="store_true", help="add VOC07 and VOC12 AP, whatever the data's format"
-    )
+    parser.add_argument("--voc", action="store_true", help="add VOC07 and VOC12 AP, whatever the data's format")
 
 
 def add_checkpoint_options(parser: argparse.ArgumentParser) -> None:
     """For commands that run a checkpoint on images."""
-    parser.add_argument(
-        "--tile", type=positive, metavar="SIZE", help="predict in tiles of this side, and merge"
-    )
+    parser.add_argument("--tile", type=positive, metavar="SIZE", help="predict in tiles of this side, and merge")
     add_tile_options(parser)
     parser.add_argument("--dota-submission", metavar="DIR", help="write the files that DOTA's server takes")
     text = "import modules that register the checkpoint's custom parts"
@@ -55,12 +51,8 @@ def add_checkpoint_options(parser: argparse.ArgumentParser) -> None:
 
 
 def add_tile_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--overlap", type=int, metavar="N", help="pixels that tiles share (default: about a fifth)"
-    )
-    parser.add_argument(
-        "--scales", type=float, nargs="+", metavar="S", help="tile the image at each of these scales"
-    )
+    parser.add_argument("--overlap", type=int, metavar="N", help="pixels that tiles share (default: about a fifth)")
+    parser.add_argument("--scales", type=float, nargs="+", metavar="S", help="tile the image at each of these scales")
 
 
 def tile_settings(args: argparse.Namespace) -> dict[str, Any] | None:

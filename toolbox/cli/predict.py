@@ -64,9 +64,7 @@ def run(args: argparse.Namespace, show: options.Show) -> int:
         logger.info("Pictures and predictions.jsonl are in %s", out)
     if args.dota_submission and done:
         with storage.writing_to(args.dota_submission) as folder:
-            write_dota_submission(
-                folder, [r.source for r in done], predictor.classes, [r.detections for r in done]
-            )
+            write_dota_submission(folder, [r.source for r in done], predictor.classes, [r.detections for r in done])
     return 0 if len(done) == len(images) else 2
 
 
@@ -77,11 +75,7 @@ def _find_images(inputs: Sequence[str]) -> list[str]:
     for name in inputs:
         if storage.is_url(name) and Path(name).suffix.lower() not in IMAGE_SUFFIXES:
             keys = storage.with_retries(lambda: storage.list_files(name), name)  # noqa: B023
-            found = [
-                f"{name.rstrip('/')}/{key}"
-                for key in sorted(keys)
-                if Path(key).suffix.lower() in IMAGE_SUFFIXES
-            ]
+            found = [f"{name.rstrip('/')}/{key}" for key in sorted(keys) if Path(key).suffix.lower() in IMAGE_SUFFIXES]
         elif storage.is_url(name) or Path(name).is_file():
             found = [name]
         elif Path(name).is_dir():
@@ -111,9 +105,7 @@ def _picture_names(images: Sequence[str], out: str) -> dict[str, str]:
     return names
 
 
-def _predict_what_can_be_read(
-    predictor: Any, images: Sequence[str], threshold: float, tiling: Any
-) -> Iterator[Any]:
+def _predict_what_can_be_read(predictor: Any, images: Sequence[str], threshold: float, tiling: Any) -> Iterator[Any]:
     step = 1 if tiling else predictor.batch_size
     for start in range(0, len(images), step):
         batch = images[start : start + step]

@@ -34,9 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace, show: options.Show) -> None:
     files = [*args.files, args.watch] if args.watch else args.files
     if len(files) not in (1, 2):
-        raise InputError(
-            "Name one checkpoint, or a work directory with --watch, and optionally a config before it."
-        )
+        raise InputError("Name one checkpoint, or a work directory with --watch, and optionally a config before it.")
     if args.watch and (args.out or args.dota_submission):
         raise InputError("--out and --dota-submission are for one checkpoint. Leave them out with --watch.")
     *config, source = files

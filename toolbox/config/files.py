@@ -91,17 +91,13 @@ def locate(name: str, beside: str | None = None) -> str:
         hint = did_you_mean(name, [f"toolbox::{f.parent.name}/{f.name}" for f in shipped.values()], 0.5)
         raise InputError(f"{beside}: its base {name!r} does not exist. Paths are relative to the file.{hint}")
     hint = did_you_mean(Path(name).stem, shipped)
-    raise InputError(
-        f"{name}: not a config file, nor the name of a shipped one.{hint} See `tbx list configs`."
-    )
+    raise InputError(f"{name}: not a config file, nor the name of a shipped one.{hint} See `tbx list configs`.")
 
 
 def _configs_of(package: str) -> Path:
     spec = importlib.util.find_spec(package) if package.isidentifier() else None
     if spec is None or not spec.submodule_search_locations:
-        raise InputError(
-            f"{package}::: no package of this name is installed, so its configs cannot be found."
-        )
+        raise InputError(f"{package}::: no package of this name is installed, so its configs cannot be found.")
     root = Path(next(iter(spec.submodule_search_locations)))
     # A wheel holds the folder inside the package, and a checkout beside it.
     return root / "configs" if (root / "configs").is_dir() else root.parent / "configs"
@@ -121,9 +117,7 @@ def _read(location: str, children: tuple[str, ...]) -> dict[str, Any]:
     try:
         exec(compile(tree, location, "exec"), namespace)
     except Exception as error:
-        line = [
-            frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == location
-        ]
+        line = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == location]
         where = f"{location}, line {line[-1]}" if line else location
         raise InputError(f"{where}: {type(error).__name__}: {one_line(error)}.") from error
 
@@ -154,9 +148,7 @@ def _parse(location: str) -> ast.Module:
         raise InputError(f"{location}: not UTF-8 text. A config is a Python file.") from error
     except (SyntaxError, ValueError) as error:
         line = f", line {error.lineno}" if getattr(error, "lineno", None) else ""  # type: ignore[union-attr]
-        raise InputError(
-            f"{location}{line}: {getattr(error, 'msg', error)}. A config is a Python file."
-        ) from error
+        raise InputError(f"{location}{line}: {getattr(error, 'msg', error)}. A config is a Python file.") from error
 
 
 class _WithoutDoubleBraces(ast.NodeTransformer):
@@ -175,12 +167,8 @@ def _take_bases(tree: ast.Module, location: str) -> list[str]:
         if isinstance(node, ast.Assign) and getattr(node.targets[0], "id", None) == "_base_":
             tree.body.remove(node)
             items = node.value.elts if isinstance(node.value, ast.List | ast.Tuple) else [node.value]
-            bases = [
-                item.value for item in items if isinstance(item, ast.Constant) and isinstance(item.value, str)
-            ]
+            bases = [item.value for item in items if isinstance(item, ast.Constant) and isinstance(item.value, str)]
             if len(bases) != len(items):
-                raise InputError(
-                    f"{location}, line {node.lineno}: `_base_` is a path in quotes, or a list of them."
-                )
+                raise InputError(f"{location}, line {node.lineno}: `_base_` is a path in quotes, or a list of them.")
             return bases
     return []

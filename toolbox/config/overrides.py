@@ -61,9 +61,7 @@ def _set(node: Any, path: list[str], value: Any, key: str) -> Any:
             raise InputError(
                 f"{key}: {parent} is a list of {len(node)}, so its items are numbered from 0, not {step!r}."
             )
-        return type(node)(
-            _set(item, path[1:], value, key) if i == int(step) else item for i, item in enumerate(node)
-        )
+        return type(node)(_set(item, path[1:], value, key) if i == int(step) else item for i, item in enumerate(node))
     if not isinstance(node, dict | None):
         raise InputError(f"{key}: {parent} is {node!r}, which has no keys.")
     node = node or {}
@@ -84,9 +82,7 @@ def parse_overrides(pairs: Sequence[str]) -> dict[str, Any]:
             overrides[key] = _literal(ast.parse(text.strip(), mode="eval").body, text.strip())
         except (SyntaxError, ValueError):
             if text.startswith(("[", "(", "{", "dict(")):
-                raise InputError(
-                    f"--cfg-options: the value of {key}, {text!r}, is not a Python literal."
-                ) from None
+                raise InputError(f"--cfg-options: the value of {key}, {text!r}, is not a Python literal.") from None
             overrides[key] = text
     return overrides
 

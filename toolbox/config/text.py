@@ -30,9 +30,7 @@ def _format(prefix: str, value: Any, depth: int, wrap: bool = True) -> str:
         opening, closing = "[]" if isinstance(value, list) else "()"
         items = [("", item) for item in value]
     else:
-        return prefix + (
-            f"float('{value}')" if isinstance(value, float) and not math.isfinite(value) else repr(value)
-        )
+        return prefix + (f"float('{value}')" if isinstance(value, float) and not math.isfinite(value) else repr(value))
 
     inside = ", ".join(_format(label, item, 0, wrap=False) for label, item in items)
     line = prefix + opening + inside + ("," if opening == "(" and len(items) == 1 else "") + closing

@@ -55,18 +55,14 @@ class DetectionDataset(Dataset):
 
     def open_for_training(self, validation: Self) -> dict[str, Any]:
         if validation.classes not in (None, self.classes):
-            raise InputError(
-                "val_dataloader.dataset.metainfo: classes are set once, in train_dataloader.dataset."
-            )
+            raise InputError("val_dataloader.dataset.metainfo: classes are set once, in train_dataloader.dataset.")
         train, validation.truth = self._training_splits(validation)
         self.truth = self.filter(train)
         for role, labels in (("Training", self.truth), ("Validation", validation.truth)):
             counts = len(labels), len(labels.labels)
             logger.info("%s: %s split %r, %d images, %d objects", role, labels.format, labels.split, *counts)
         if self.box_type is ROTATED and not train.oriented:
-            logger.warning(
-                "%s holds only upright boxes, so a rotated model learns no angles from it.", train.source
-            )
+            logger.warning("%s holds only upright boxes, so a rotated model learns no angles from it.", train.source)
         most = max(train.counts.max(), validation.truth.counts.max())
         return {"classes": list(train.classes), "max_objects": int(most)}
 
@@ -118,17 +114,13 @@ class DetectionDataset(Dataset):
         image = read_image(self.name(index))
         size = image.shape[1], image.shape[0]
         if list(size) != truth.sizes[index].tolist():
-            raise InputError(
-                f"{self.name(index)}: its size has changed since the labels were read. Start again."
-            )
+            raise InputError(f"{self.name(index)}: its size has changed since the labels were read. Start again.")
         ignored = truth.crowd[objects] | truth.difficult[objects]
         return Sample(image, truth.corners[objects], truth.labels[objects], ignored, size)
 
     def batch(self, draws: Sequence[Draw], size: Size) -> Batch:
         samples = [self.pipeline(self.sample(draw.index), draw) for draw in draws]
-        return collate(
-            samples or [Sample.unlabelled(np.zeros((size[1], size[0], 3), np.uint8))], size, self.box_type
-        )
+        return collate(samples or [Sample.unlabelled(np.zeros((size[1], size[0], 3), np.uint8))], size, self.box_type)
 
     def blank_result(self) -> Detections:
         return Detections(torch.zeros(0, self.box_type.dim), torch.zeros(0), torch.zeros(0, dtype=torch.long))

@@ -52,7 +52,5 @@ def _keep_images(labels: Annotations, keep: np.ndarray, rule: str) -> Annotation
         )
     if keep.all():
         return labels
-    logger.info(
-        "filter_cfg %s drops %d images: %s", rule, (~keep).sum(), first_few(labels.paths[~keep].tolist(), 3)
-    )
+    logger.info("filter_cfg %s drops %d images: %s", rule, (~keep).sum(), first_few(labels.paths[~keep].tolist(), 3))
     return labels.take_images(np.flatnonzero(keep))

@@ -74,9 +74,7 @@ class Workers:
 class TrainBatches:
     """`batches[iteration]`: this process's part of that global batch, one `Batch` for each accumulation step."""
 
-    def __init__(
-        self, dataset: Dataset, stream: SampleStream, shares: Sequence[Share], size_divisor: int
-    ) -> None:
+    def __init__(self, dataset: Dataset, stream: SampleStream, shares: Sequence[Share], size_divisor: int) -> None:
         self.dataset, self.stream, self.shares, self.size_divisor = dataset, stream, shares, size_divisor
 
     def __len__(self) -> int:

@@ -51,10 +51,7 @@ def divide_batch(batch_size: int, processes: int, rank: int, max_per_device: int
     Steps come first, so that with equal accumulation they hold the same images on any number of processes.
     """
     steps = math.ceil(batch_size / (processes * max_per_device)) if max_per_device else 1
-    return [
-        Share(_split(step, processes)[rank], len(step) / batch_size)
-        for step in _split(range(batch_size), steps)
-    ]
+    return [Share(_split(step, processes)[rank], len(step) / batch_size) for step in _split(range(batch_size), steps)]
 
 
 def _split(slots: range, parts: int) -> list[range]:

@@ -106,9 +106,7 @@ def training_splits(
         among = "" if classes is None else f" of the classes {first_few(classes)}"
         raise InputError(f"{dataset.path}: split {train.split!r} has no objects{among} to train on.")
     if unseen := [val.classes[label] for label in np.setdiff1d(val.labels, train.labels)]:
-        logger.warning(
-            "%d class(es) occur in validation but not in training: %s.", len(unseen), first_few(unseen)
-        )
+        logger.warning("%d class(es) occur in validation but not in training: %s.", len(unseen), first_few(unseen))
     return reconcile(train, need_images=True), reconcile(val, need_images=True)
 
 
@@ -167,15 +165,11 @@ def _join(dataset: Format, parts: list[Annotations]) -> Annotations:
         paths = part.paths.tolist()
         new = [image for image, path in enumerate(paths) if path not in seen]
         if repeats := len(part) - len(new):
-            logger.warning(
-                "%d image(s) of %r are in an earlier split too, and count once.", repeats, part.split
-            )
+            logger.warning("%d image(s) of %r are in an earlier split too, and count once.", repeats, part.split)
         distinct.append(part.take_images(new).with_classes(classes))
         seen.update(paths)
     joined = replace(reduce(Annotations.followed_by, distinct), source=dataset.path)
-    return (
-        joined if dataset.lists_classes else replace(joined, category_ids=tuple(range(1, len(classes) + 1)))
-    )
+    return joined if dataset.lists_classes else replace(joined, category_ids=tuple(range(1, len(classes) + 1)))
 
 
 def _hold_out(annotations: Annotations) -> tuple[Annotations, Annotations]:
@@ -223,9 +217,7 @@ def _check_subset(classes: Sequence[str], found: Sequence[str], dataset: Format)
 
 def _select(annotations: Annotations, classes: Sequence[str]) -> Annotations:
     counts = np.bincount(annotations.labels, minlength=len(annotations.classes)).tolist()
-    dropped = {
-        name: n for name, n in zip(annotations.classes, counts, strict=True) if n and name not in classes
-    }
+    dropped = {name: n for name, n in zip(annotations.classes, counts, strict=True) if n and name not in classes}
     if dropped:
         logger.warning(
             "%s, split %r: dropped %d object(s) whose class is not in the class list: %s.",

@@ -60,9 +60,7 @@ def read_plain(location: storage.Location) -> Any:
     except FileNotFoundError:
         raise MissingCheckpointError(f"{location}: there is no such checkpoint.") from None
     except IsADirectoryError:
-        raise InputError(
-            f"{location}: this is a folder. Name a checkpoint in it, such as last.pth."
-        ) from None
+        raise InputError(f"{location}: this is a folder. Name a checkpoint in it, such as last.pth.") from None
     except OSError as error:
         raise InputError(f"{location}: {error.strerror}.") from error
     damaged = DamagedCheckpointError(f"{location}: it is cut short, damaged, or not a checkpoint.")
@@ -73,9 +71,7 @@ def read_plain(location: storage.Location) -> Any:
         buffer.seek(0)
         return torch.load(buffer, map_location="cpu", weights_only=True)
     except pickle.UnpicklingError as error:
-        raise InputError(
-            f"{location}: it holds Python objects, which could run code, so it was not opened."
-        ) from error
+        raise InputError(f"{location}: it holds Python objects, which could run code, so it was not opened.") from error
     except Exception as error:
         raise damaged from error
 
@@ -84,12 +80,8 @@ def read_checkpoint(location: storage.Location) -> Checkpoint:
     content = read_plain(location)
     version = content.get("format_version") if isinstance(content, dict) else None
     if isinstance(version, int) and version > FORMAT_VERSION:
-        raise InputError(
-            f"{location}: its format, {version}, is newer than this toolbox reads. Upgrade the toolbox."
-        )
+        raise InputError(f"{location}: its format, {version}, is newer than this toolbox reads. Upgrade the toolbox.")
     sections = ("state_dict", "config", "facts", "meta")
     if version != FORMAT_VERSION or not all(isinstance(content.get(key), dict) for key in sections):
-        raise InputError(
-            f"{location}: not a toolbox checkpoint. Bare weights can start a run with --load-from."
-        )
+        raise InputError(f"{location}: not a toolbox checkpoint. Bare weights can start a run with --load-from.")
     return content

@@ -49,16 +49,12 @@ def backend_specs(visualizer: Spec) -> Sequence[Spec]:
         VISBACKENDS.build(spec, save_dir="", iteration=0)
         package = PACKAGES.get(spec["type"])
         if package and importlib.util.find_spec(package) is None:
-            raise InputError(
-                f"visualizer.vis_backends: {spec['type']} needs a package. Run `pip install {package}`."
-            )
+            raise InputError(f"visualizer.vis_backends: {spec['type']} needs a package. Run `pip install {package}`.")
     return specs
 
 
 def build_backends(visualizer: Spec, work_dir: Path, iteration: int) -> list[Any]:
     return [
-        VISBACKENDS.build(
-            spec, save_dir=str(work_dir / FOLDERS.get(spec["type"], spec["type"])), iteration=iteration
-        )
+        VISBACKENDS.build(spec, save_dir=str(work_dir / FOLDERS.get(spec["type"], spec["type"])), iteration=iteration)
         for spec in backend_specs(visualizer)
     ]

@@ -66,9 +66,7 @@ def choose_device(name: str | torch.device | None) -> torch.device:
     # Slurm may show each task only the GPU that is its own.
     index = int(number or (os.environ.get("LOCAL_RANK", 0) if count > 1 else 0))
     if index >= count:
-        raise InputError(
-            f"--device: there is no GPU {index}; this machine has {count}. Start one process for each."
-        )
+        raise InputError(f"--device: there is no GPU {index}; this machine has {count}. Start one process for each.")
     torch.cuda.set_device(index)
     return torch.device("cuda", index)
 

@@ -38,16 +38,12 @@ def process_group(launcher: str, device_name: str | None, settings: GroupSetting
     """Yields this process's device. Losing a peer inside the block raises a `ToolboxError`."""
     if launcher == "none":
         if "TORCHELASTIC_RUN_ID" in os.environ and int(os.environ["WORLD_SIZE"]) > 1:
-            raise InputError(
-                "torchrun started several processes. Add --launcher pytorch, so that they train together."
-            )
+            raise InputError("torchrun started several processes. Add --launcher pytorch, so that they train together.")
         yield choose_device(device_name)
         return
     if launcher == "slurm":
         os.environ.update(slurm_environment(dict(os.environ)))
-    missing = [
-        name for name in ("RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT") if name not in os.environ
-    ]
+    missing = [name for name in ("RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT") if name not in os.environ]
     if missing:
         raise InputError(f"--launcher pytorch: {missing[0]} is not set. Start the command with torchrun.")
     _end_with_torchrun()
@@ -72,14 +68,10 @@ def slurm_environment(env: dict[str, str]) -> dict[str, str]:
     """The variables that torchrun would set, from those that srun does."""
     if "SLURM_PROCID" not in env or "SLURM_NTASKS" not in env:
         raise InputError("--launcher slurm: SLURM_PROCID is not set. Start the command with srun.")
-    nodes = next(
-        filter(None, map(env.get, ("SLURM_STEP_NODELIST", "SLURM_JOB_NODELIST", "SLURM_NODELIST"))), ""
-    )
+    nodes = next(filter(None, map(env.get, ("SLURM_STEP_NODELIST", "SLURM_JOB_NODELIST", "SLURM_NODELIST"))), "")
     first_node = re.sub(r"\[(\w+)[^\]]*\]", r"\1", nodes).partition(",")[0]  # gpu[03-06,09],big1 -> gpu03
     if not (first_node or env.get("MASTER_ADDR")):
-        raise InputError(
-            "--launcher slurm: SLURM_JOB_NODELIST is not set. Set MASTER_ADDR to the first node."
-        )
+        raise InputError("--launcher slurm: SLURM_JOB_NODELIST is not set. Set MASTER_ADDR to the first node.")
     per_node = re.match(r"\d+", env.get("SLURM_STEP_TASKS_PER_NODE", ""))
     return {
         "RANK": env["SLURM_PROCID"],

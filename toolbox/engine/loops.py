@@ -89,9 +89,7 @@ class TrainLoop(BaseLoop):
             with optimizer.optim_context(runner.model, last=number == len(batches) - 1):
                 losses = runner.model(**model.data_preprocessor(batch, training=True), mode="loss")
             loss, terms = model.parse_losses(losses)
-            weight = (
-                share.weight if share.slots else 0.0
-            )  # a process with no image ran a blank one, to keep in step
+            weight = share.weight if share.slots else 0.0  # a process with no image ran a blank one, to keep in step
             optimizer.backward(loss * weight)
             rows.append(torch.stack([term.detach().float() for term in terms.values()]) * weight)
         outputs = dict(zip(terms, collectives.mean_over_processes(torch.stack(rows).sum(0)), strict=True))

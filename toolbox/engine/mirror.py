@@ -51,12 +51,8 @@ class Mirror:
         try:
             storage.with_retries(self._sync, self._url)
         except ToolboxError as error:
-            advice = (
-                "" if self._displaced else " When the store is back, --resume on this machine uploads them."
-            )
-            raise ToolboxError(
-                f"{error} This run's newest files are safe in {self._folder}.{advice}"
-            ) from error
+            advice = "" if self._displaced else " When the store is back, --resume on this machine uploads them."
+            raise ToolboxError(f"{error} This run's newest files are safe in {self._folder}.{advice}") from error
 
     def _run(self) -> None:
         failing = False
@@ -69,9 +65,7 @@ class Mirror:
                 self._sync()
             except Exception as error:
                 if not (failing or self._displaced):
-                    logger.warning(
-                        "%s: %s. Training goes on, and uploads are retried.", self._url, one_line(error)
-                    )
+                    logger.warning("%s: %s. Training goes on, and uploads are retried.", self._url, one_line(error))
                 failing = True
             else:
                 if failing:
@@ -84,14 +78,10 @@ class Mirror:
             STATUS_FILE in remote
             and json.loads(self._fs.cat_file(f"{self._root}/{STATUS_FILE}"))["owner"] != self._owner
         ):
-            self._displaced = ToolboxError(
-                f"{self._url}: another run has taken this folder over, so this one stops."
-            )
+            self._displaced = ToolboxError(f"{self._url}: another run has taken this folder over, so this one stops.")
             raise self._displaced
 
-        files = [
-            file for file in self._folder.rglob("*") if file.is_file() and file.suffix != storage.PARTIAL
-        ]
+        files = [file for file in self._folder.rglob("*") if file.is_file() and file.suffix != storage.PARTIAL]
         names = [file.relative_to(self._folder).as_posix() for file in files]
         # The newest checkpoint goes first. The status goes last, so "finished" means that all is there.
         for name in sorted(names, key=lambda name: (name != "last.pth", name == STATUS_FILE)):

@@ -53,9 +53,7 @@ class Recipe:
                 "train_cfg",
                 "optim_wrapper",
             ):
-                raise InputError(
-                    f"{key}: the config has none. Inherit one with _base_ = 'toolbox::fcos/fcos_lite.py'."
-                )
+                raise InputError(f"{key}: the config has none. Inherit one with _base_ = 'toolbox::fcos/fcos_lite.py'.")
         for key, parameter in parameters_of(_top_level)[0].items():
             check_kind(self.config[key], parameter.annotation, key)
         call_with(_top_level, self.config, "config")
@@ -94,9 +92,7 @@ class Recipe:
         loader = self.config["val_dataloader"]
         batch_size = loader.get("batch_size", 4)
         if not isinstance(batch_size, int) or batch_size < 1:
-            raise InputError(
-                f"val_dataloader.batch_size: expected a whole number above 0, got {batch_size!r}."
-            )
+            raise InputError(f"val_dataloader.batch_size: expected a whole number above 0, got {batch_size!r}.")
         return call_with(
             Scorer,
             self.config["val_cfg"],
@@ -137,9 +133,7 @@ def _hook(spec: Section) -> Hook:
     try:
         get_priority(hook.priority)
     except (KeyError, ValueError, TypeError):
-        raise InputError(
-            f"{spec.place}.priority: expected 0 to 100, or a name such as 'LOW' or 'HIGH'."
-        ) from None
+        raise InputError(f"{spec.place}.priority: expected 0 to 100, or a name such as 'LOW' or 'HIGH'.") from None
     return hook
 
 

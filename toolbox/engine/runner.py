@@ -216,6 +216,4 @@ class _RunnerLog(logging.LoggerAdapter[logging.Logger]):
     """Our log, less the table of hooks that mmengine prints."""
 
     def info(self, msg: object, *args: Any, **kwargs: Any) -> None:
-        self.log(
-            logging.DEBUG if str(msg).startswith("Hooks will be") else logging.INFO, msg, *args, **kwargs
-        )
+        self.log(logging.DEBUG if str(msg).startswith("Hooks will be") else logging.INFO, msg, *args, **kwargs)

@@ -52,9 +52,7 @@ class Scorer:
 
     def cap_samples(self) -> None:
         if self.max_samples and len(self.dataset) > self.max_samples:
-            self.dataset.keep(
-                np.linspace(0, len(self.dataset) - 1, self.max_samples).round().astype(int).tolist()
-            )
+            self.dataset.keep(np.linspace(0, len(self.dataset) - 1, self.max_samples).round().astype(int).tolist())
 
     def blank_metrics(self) -> dict[str, Any]:
         """The scores of a model that finds nothing, which shows what keys there will be."""
@@ -82,22 +80,15 @@ class Scorer:
         if problem := collectives.first_error(problem):
             raise problem
 
-        gathered = sorted(
-            (part for own in collectives.to_rank_zero(parts) for part in own), key=lambda part: part[0]
-        )
+        gathered = sorted((part for own in collectives.to_rank_zero(parts) for part in own), key=lambda part: part[0])
         by_sample = {
-            index: found
-            for indices, batch, _ in gathered
-            for index, found in zip(indices, batch, strict=True)
+            index: found for indices, batch, _ in gathered for index, found in zip(indices, batch, strict=True)
         }
         predictions = [by_sample[index] for index in range(len(by_sample))]
 
         def summarise() -> tuple[dict[str, Any], dict[str, float]]:
             count = len(predictions)
-            losses = {
-                name: sum(len(part[0]) * part[2][name] for part in gathered) / count
-                for name in gathered[0][2]
-            }
+            losses = {name: sum(len(part[0]) * part[2][name] for part in gathered) / count for name in gathered[0][2]}
             return self.metric(self.dataset.truth, predictions), losses
 
         return Scores(*collectives.from_rank_zero(summarise), predictions)

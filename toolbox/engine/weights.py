@@ -17,9 +17,7 @@ def load_all(model: Model, weights: Mapping[str, Tensor], source: str) -> None:
     problems = {
         "missing": [name for name in own if name not in weights],
         "not in the model": [name for name in weights if name not in own],
-        "of another shape": [
-            n for n in own if n in weights and getattr(weights[n], "shape", None) != own[n].shape
-        ],
+        "of another shape": [n for n in own if n in weights and getattr(weights[n], "shape", None) != own[n].shape],
     }
     if any(problems.values()):
         details = "; ".join(f"{kind}: {first_few(names, 3)}" for kind, names in problems.items() if names)
@@ -47,13 +45,9 @@ def load_fitting(model: Model, classes: Sequence[str], source: str) -> None:
         }
         new = [name for name in classes if name not in old_classes]
         kept = len(classes) - len(new)
-        logger.info(
-            "%s: %d classes keep their weights; new classes: %s", source, kept, first_few(new, 10) or "none"
-        )
+        logger.info("%s: %d classes keep their weights; new classes: %s", source, kept, first_few(new, 10) or "none")
 
-    fitting = {
-        name: value for name, value in weights.items() if name in own and value.shape == own[name].shape
-    }
+    fitting = {name: value for name, value in weights.items() if name in own and value.shape == own[name].shape}
     if not any(value.ndim for value in fitting.values()):
         raise InputError(f"{source}: none of its weights fit this model. Name one of the same architecture.")
     skipped, fresh = ([name for name in names if name not in fitting] for names in (weights, own))

@@ -60,9 +60,7 @@ class WorkDir:
         except OSError as error:
             raise InputError(f"{self.path}: {one_line(error)}. Choose another --work-dir.") from error
         if not locked:
-            raise InputError(
-                f"{self.location}: another run is using it. Stop that one, or choose another --work-dir."
-            )
+            raise InputError(f"{self.location}: another run is using it. Stop that one, or choose another --work-dir.")
         try:
             self._claim(resume)
         except BaseException:
@@ -72,11 +70,7 @@ class WorkDir:
 
     def _claim(self, resume: bool) -> None:
         previous = read_status(self.location)
-        remote = (
-            storage.with_retries(lambda: storage.list_files(self.location), self.location)
-            if self.remote
-            else {}
-        )
+        remote = storage.with_retries(lambda: storage.list_files(self.location), self.location) if self.remote else {}
         for where, names in ((self.location, remote), (self.path, self.names())):
             if not resume and (numbered_checkpoints(names) or {LAST, BEST} & set(names)):
                 raise InputError(
@@ -93,13 +87,9 @@ class WorkDir:
                 CONFIG_HEADER.encode()
             )
             if not (ours or previous):
-                raise InputError(
-                    f"{self.location}: a run would replace the {CONFIG} in it. Choose another --work-dir."
-                )
+                raise InputError(f"{self.location}: a run would replace the {CONFIG} in it. Choose another --work-dir.")
             if not resume:
-                logger.warning(
-                    "%s: starting over a run that ended before its first checkpoint.", self.location
-                )
+                logger.warning("%s: starting over a run that ended before its first checkpoint.", self.location)
         for partial in self.path.glob(f".*{storage.PARTIAL}"):
             partial.unlink()
         self._write_status("running")
@@ -129,17 +119,13 @@ class WorkDir:
             data = content.encode(errors="replace") if isinstance(content, str) else content
             storage.write_atomically(self.path / name, data)
         except ToolboxError as error:
-            raise ToolboxError(
-                f"{error} Earlier checkpoints are intact: make room, then use --resume."
-            ) from error
+            raise ToolboxError(f"{error} Earlier checkpoints are intact: make room, then use --resume.") from error
         if self._mirror:
             self._mirror.wake()
 
     def prune(self, keep: int, newest: int) -> None:
         """Keep `keep` numbered checkpoints up to `newest`. Later ones are damaged, and must not crowd these out."""
-        names = [
-            name for iteration, name in numbered_checkpoints(self.names()).items() if iteration <= newest
-        ]
+        names = [name for iteration, name in numbered_checkpoints(self.names()).items() if iteration <= newest]
         for name in names[:-keep]:
             (self.path / name).unlink(missing_ok=True)
 
@@ -154,9 +140,7 @@ class WorkDir:
                 logger.warning("%s Trying an earlier one.", error)
                 continue
             if "training" in checkpoint:
-                logger.info(
-                    "Resuming from %s/%s at iteration %d", self.location, name, checkpoint["meta"]["iter"]
-                )
+                logger.info("Resuming from %s/%s at iteration %d", self.location, name, checkpoint["meta"]["iter"])
                 return checkpoint
             logger.warning("%s/%s holds weights alone. Trying an earlier one.", self.location, name)
         if names:

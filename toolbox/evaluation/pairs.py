@@ -41,9 +41,7 @@ def find_pairs(truth: Annotations, predictions: Sequence[Detections]) -> Pairs:
     groups, object_groups = images * class_count + labels, truth.owners * class_count + truth.labels
     by_group = np.argsort(object_groups, kind="stable")
     offsets = np.cumsum(np.bincount(object_groups + 1, minlength=len(truth) * class_count + 1))
-    detections, objects = touching(
-        _extents(box_type, boxes), _extents(box_type, targets)[by_group], groups, offsets
-    )
+    detections, objects = touching(_extents(box_type, boxes), _extents(box_type, targets)[by_group], groups, offsets)
     objects = by_group[objects]
 
     areas, target_areas = _areas(box_type, boxes), _areas(box_type, targets)
@@ -70,9 +68,7 @@ def find_pairs(truth: Annotations, predictions: Sequence[Detections]) -> Pairs:
     )
 
 
-def _in_order_of_merit(
-    truth: Annotations, predictions: Sequence[Detections]
-) -> tuple[Detections, np.ndarray]:
+def _in_order_of_merit(truth: Annotations, predictions: Sequence[Detections]) -> tuple[Detections, np.ndarray]:
     """All detections by class and falling score, and the image of each. Ties go to the lower image id."""
     if len(predictions) != len(truth):
         raise InputError(f"{truth.source}: {len(truth)} images, but predictions for {len(predictions)}.")

@@ -67,9 +67,7 @@ def read_predictions(path: str | Path, truth: Annotations) -> list[Detections]:
     ours = entries and isinstance(entries[0].fields, dict) and "image_id" not in entries[0].fields
     rows = list(_record_rows(path, entries, truth) if ours else _coco_rows(entries, truth))
     if len({len(row) for row in rows}) > 1:
-        raise InputError(
-            f"{path}: some detections have an 'rbox' and some have none. Keep one type in a file."
-        )
+        raise InputError(f"{path}: some detections have an 'rbox' and some have none. Keep one type in a file.")
     table = torch.from_numpy(np.array(rows, np.float64) if rows else np.zeros((0, 7)))
     images = table[:, 0].long()
     parts = table[images.argsort(stable=True)].split(images.bincount(minlength=len(truth)).tolist())
@@ -146,9 +144,7 @@ def _records_by_image(path: str | Path, entries: list[Entry], truth: Annotations
         if isinstance(entry.fields, dict) and entry.fields.get("format_version") is not None:
             version = entry.number("format_version")
             if version > FORMAT_VERSION:
-                raise entry.error(
-                    f"format_version {version:g} is newer than {FORMAT_VERSION}. Upgrade det-toolbox."
-                )
+                raise entry.error(f"format_version {version:g} is newer than {FORMAT_VERSION}. Upgrade det-toolbox.")
         name = entry.get("image", str, wanted="a path")
         images, closeness = index.closest(name)
         if len(images) > 1:
@@ -161,17 +157,13 @@ def _records_by_image(path: str | Path, entries: list[Entry], truth: Annotations
     for image, rivals in claims.items():
         records[image], *others = rivals[max(rivals)]
         if others:
-            raise others[0].error(
-                f"{truth.paths[image]} has predictions in {records[image].place} too. Keep one."
-            )
+            raise others[0].error(f"{truth.paths[image]} has predictions in {records[image].place} too. Keep one.")
 
     where = f"split {truth.split!r} of {truth.source}"
     used = {id(entry) for entry in records.values()}
     strangers = [entry.fields["image"] for entry in entries if id(entry) not in used]
     if not records:
-        raise InputError(
-            f"{path}: none of its images ({first_few(strangers)}) is in {where}. Is --split right?"
-        )
+        raise InputError(f"{path}: none of its images ({first_few(strangers)}) is in {where}. Is --split right?")
     missing = [name for image, name in enumerate(truth.paths) if image not in records]
     resized = [
         entry.fields["image"]

@@ -33,6 +33,4 @@ def _text(value: object) -> str:
         return f"{value:.3f}"
     # A class name must not move the cursor or recolour the terminal, and a separate accent takes no column.
     composed = unicodedata.normalize("NFC", str(value))
-    return "".join(
-        c if c.isprintable() or unicodedata.category(c) == "Zs" else ascii(c)[1:-1] for c in composed
-    )
+    return "".join(c if c.isprintable() or unicodedata.category(c) == "Zs" else ascii(c)[1:-1] for c in composed)

@@ -70,22 +70,16 @@ def write_dota_submission(
     stems = [Path(path).stem for path in (images.paths if isinstance(images, Annotations) else images)]
     names = [re.sub(r'[\x00-\x1f/\\:*?"<>|]', "_", name) for name in classes]
     if spaced := [stem for stem in stems if len(stem.split()) != 1]:
-        raise InputError(
-            f"{folder}: DOTA's format allows no space in an image's name. Rename {first_few(spaced)}."
-        )
+        raise InputError(f"{folder}: DOTA's format allows no space in an image's name. Rename {first_few(spaced)}.")
     for kind, keys in ("images", stems), ("classes", [name.casefold() for name in names]):
         if repeated := [key for key, count in Counter(keys).items() if count > 1]:
-            raise InputError(
-                f"{folder}: several {kind} would be written as {first_few(repeated)}. Rename them."
-            )
+            raise InputError(f"{folder}: several {kind} would be written as {first_few(repeated)}. Rename them.")
 
     lines: list[list[str]] = [[] for _ in classes]
     for stem, found in zip(stems, predictions, strict=True):
         boxes = found.boxes.double()
         points = ROTATED.corners(boxes).flatten(1) if found.box_type is ROTATED else boxes
-        for label, score, row in zip(
-            found.labels.tolist(), found.scores.tolist(), points.tolist(), strict=True
-        ):
+        for label, score, row in zip(found.labels.tolist(), found.scores.tolist(), points.tolist(), strict=True):
             lines[label].append(f"{stem} {score:.6f} {' '.join(f'{value:.2f}' for value in row)}")
     task = 1 if any(found.box_type is ROTATED for found in predictions) else 2
     for name, rows in zip(names, lines, strict=True):

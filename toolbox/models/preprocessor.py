@@ -23,9 +23,7 @@ class ImagePreprocessor(BaseDataPreprocessor):
         std: Sequence[float] = (58.395, 57.12, 57.375),
     ) -> None:
         super().__init__()
-        require(
-            len(mean) == len(std) == 3 and min(std) > 0, "mean and std are three numbers each, std above 0"
-        )
+        require(len(mean) == len(std) == 3 and min(std) > 0, "mean and std are three numbers each, std above 0")
         self.register_buffer("mean", torch.tensor(mean, dtype=torch.float32), persistent=False)
         self.register_buffer("std", torch.tensor(std, dtype=torch.float32), persistent=False)
         self.memory_format = torch.contiguous_format

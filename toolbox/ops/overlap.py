@@ -48,8 +48,6 @@ def _checked_pair(a: Tensor, b: Tensor, columns: int, aligned: bool) -> tuple[Te
     check_one_device(a=a, b=b)
     sizes = zip(reversed(a.shape), reversed(b.shape), strict=False)
     if aligned and any(m != n and m != 1 and n != 1 for m, n in sizes):
-        raise ValueError(
-            f"Aligned boxes must broadcast, but have shapes {list(a.shape)} and {list(b.shape)}."
-        )
+        raise ValueError(f"Aligned boxes must broadcast, but have shapes {list(a.shape)} and {list(b.shape)}.")
     dtype = working_dtype(a, b)
     return a.to(dtype), b.to(dtype)

@@ -20,9 +20,7 @@ class BoxType(ABC):
         """IoU of every pair, [G, D] x [N, D] -> [G, N]. When `aligned`, row by row and differentiable."""
 
     @abstractmethod
-    def nms(
-        self, boxes: Tensor, scores: Tensor, iou_threshold: float, labels: Tensor | None = None
-    ) -> Tensor:
+    def nms(self, boxes: Tensor, scores: Tensor, iou_threshold: float, labels: Tensor | None = None) -> Tensor:
         """Indices of the boxes that survive, best first."""
 
     @abstractmethod
@@ -81,9 +79,7 @@ class HorizontalBoxes(BoxType):
     def overlaps(self, a: Tensor, b: Tensor, aligned: bool = False) -> Tensor:
         return ops.box_iou(a, b, aligned)
 
-    def nms(
-        self, boxes: Tensor, scores: Tensor, iou_threshold: float, labels: Tensor | None = None
-    ) -> Tensor:
+    def nms(self, boxes: Tensor, scores: Tensor, iou_threshold: float, labels: Tensor | None = None) -> Tensor:
         return ops.nms(boxes, scores, iou_threshold, labels)
 
     def corners(self, boxes: Tensor) -> Tensor:
@@ -119,9 +115,7 @@ class RotatedBoxes(BoxType):
     def overlaps(self, a: Tensor, b: Tensor, aligned: bool = False) -> Tensor:
         return ops.box_iou_rotated(a, b, aligned)
 
-    def nms(
-        self, boxes: Tensor, scores: Tensor, iou_threshold: float, labels: Tensor | None = None
-    ) -> Tensor:
+    def nms(self, boxes: Tensor, scores: Tensor, iou_threshold: float, labels: Tensor | None = None) -> Tensor:
         return ops.nms_rotated(boxes, scores, iou_threshold, labels)
 
     def corners(self, boxes: Tensor) -> Tensor:

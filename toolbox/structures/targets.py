@@ -45,9 +45,7 @@ class Targets:
         all_boxes[~present] = box_type_of(all_boxes).from_centres(torch.zeros(2), torch.ones(2))
         skipped = torch.zeros_like(present) if ignored is None else padded(ignored)
         fields = {name: padded(values) for name, values in (extras or {}).items()}
-        return Targets(
-            all_boxes, padded(labels).long(), present & ~skipped, skipped, bool(skipped.any()), fields
-        )
+        return Targets(all_boxes, padded(labels).long(), present & ~skipped, skipped, bool(skipped.any()), fields)
 
     def map(self, function: Callable[[Tensor], Tensor]) -> "Targets":
         tensors = {name: function(getattr(self, name)) for name in ("boxes", "labels", "valid", "ignored")}

@@ -46,9 +46,7 @@ def _encoded(path: Path, picture: np.ndarray) -> memoryview:
             done = False
     if not done:
         height, width = picture.shape[:2]
-        raise ToolboxError(
-            f"Could not write {path}: {suffix} cannot hold {width} x {height} pixels. Use .png."
-        )
+        raise ToolboxError(f"Could not write {path}: {suffix} cannot hold {width} x {height} pixels. Use .png.")
     return data.data
 
 

@@ -75,9 +75,7 @@ def _system_fonts() -> list[str]:
         return any(style in name for style in ("bold", "italic", "oblique")), "sans" not in name, name
 
     # A last-resort font claims every character, and draws placeholders.
-    return sorted(
-        (path for path in findSystemFonts() if "lastresort" not in path.lower()), key=plainest_first
-    )
+    return sorted((path for path in findSystemFonts() if "lastresort" not in path.lower()), key=plainest_first)
 
 
 def _has_glyph(path: str, character: str) -> bool:

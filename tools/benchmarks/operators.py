@@ -36,9 +36,7 @@ def anchors() -> Tensor:
     for stride in (8, 16, 32, 64, 128):
         steps = torch.arange(0.0, IMAGE_SIZE, stride)
         centres = torch.cartesian_prod(steps, steps).flip(1)
-        levels.append(
-            torch.cat([centres.repeat_interleave(9, 0), stride * shapes.repeat(len(centres), 1)], 1)
-        )
+        levels.append(torch.cat([centres.repeat_interleave(9, 0), stride * shapes.repeat(len(centres), 1)], 1))
     return torch.cat(levels)
 
 
@@ -86,9 +84,7 @@ def row(work: str, ours: float, peer: str, theirs: float | None) -> list[str]:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument(
-        "--peer", metavar="PYTHON", help="an interpreter that has mmcv with compiled operators"
-    )
+    parser.add_argument("--peer", metavar="PYTHON", help="an interpreter that has mmcv with compiled operators")
     parser.add_argument("--threads", type=int, default=2)
     options = parser.parse_args()
     torch.set_num_threads(options.threads)

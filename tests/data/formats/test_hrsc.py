@@ -25,9 +25,7 @@ def test_a_positive_angle_turns_clockwise_on_screen(tmp_path):
     assert (labels.classes, labels.difficult.tolist(), labels.oriented) == (("ship",), [True], True)
 
 
-@pytest.mark.parametrize(
-    "parts", [{"FullDataSet": "1234"}, {"FullDataSet": "1234", "Train": "12", "Test": "3"}]
-)
+@pytest.mark.parametrize("parts", [{"FullDataSet": "1234"}, {"FullDataSet": "1234", "Train": "12", "Test": "3"}])
 def test_the_lists_divide_the_full_set(tmp_path, parts):
     hrsc_tree(tmp_path, parts)
     write(tmp_path / "ImageSets/trainval.txt", "1\n2\n")

@@ -62,9 +62,7 @@ def test_mangled_bytes(tmp_path_factory, name, edits):
     check(write(tmp_path_factory.getbasetemp() / "mangled/labels" / name, data))
 
 
-@pytest.mark.parametrize(
-    ("section", "key"), [(section, key) for section, keys in KEYS.items() for key in keys]
-)
+@pytest.mark.parametrize(("section", "key"), [(section, key) for section, keys in KEYS.items() for key in keys])
 @settings(max_examples=settings().max_examples // 3)
 @given(value=VALUES)
 def test_any_value_in_any_coco_field(tmp_path_factory, section, key, value):

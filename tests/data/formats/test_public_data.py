@@ -47,9 +47,7 @@ def test_coco_keeps_crowds_and_its_own_category_ids(public_data):
 
 
 def test_one_label_set_reads_alike_as_voc_and_as_coco(public_data):
-    voc, coco = (
-        read_split(public_data / "formats/cvat-voc100" / name, need_images=False) for name in ("voc", "coco")
-    )
+    voc, coco = (read_split(public_data / "formats/cvat-voc100" / name, need_images=False) for name in ("voc", "coco"))
 
     def objects(labels):
         stems = [Path(path).stem for path in labels.paths[labels.owners]]

@@ -30,9 +30,7 @@ def read_scenes(folder, rotated):
     for entry in coco["images"]:
         image = np.array(Image.open(folder / "train" / entry["file_name"]))
         assert image.shape[:2] == (entry["height"], entry["width"])
-        objects = [
-            (o["category_id"], *o["bbox"]) for o in coco["annotations"] if o["image_id"] == entry["id"]
-        ]
+        objects = [(o["category_id"], *o["bbox"]) for o in coco["annotations"] if o["image_id"] == entry["id"]]
         square = np.array([[0, 0], [1, 0], [1, 1], [0, 1]])
         yield image, [(names[number], square * [w, h] + [x, y]) for number, x, y, w, h in objects]
 
@@ -76,9 +74,7 @@ def test_classes_differ_in_shape_and_not_in_colour(tmp_path, rotated):
             fills.setdefault(name, []).append(len(blob) / shapely.MultiPoint(blob).oriented_envelope.area)
             colours.setdefault(name, []).append(np.median(image[*blob.astype(int).T[::-1]], axis=0))
     fullest_first = sorted(fills, key=lambda name: -np.median(fills[name]))
-    expected = (
-        ["bar", "ellipse", "dumbbell", "arrow"] if rotated else ["square", "circle", "triangle", "star"]
-    )
+    expected = ["bar", "ellipse", "dumbbell", "arrow"] if rotated else ["square", "circle", "triangle", "star"]
     assert fullest_first == expected
     between = np.std([np.mean(values, 0) for values in colours.values()], axis=0)
     within = np.min([np.std(values, 0) for values in colours.values()], axis=0)

@@ -25,9 +25,7 @@ def coco_dataset(root, objects=(), names=("site__1.png",), splits=("train", "val
             save_noise(root / split / name, seed)
         labels = {
             "images": [{"id": i, "file_name": name} for i, name in enumerate(names)],
-            "annotations": [
-                {"id": i, "image_id": 0, "category_id": 7} | row for i, row in enumerate(objects)
-            ],
+            "annotations": [{"id": i, "image_id": 0, "category_id": 7} | row for i, row in enumerate(objects)],
             "categories": [{"id": 9, "name": "unused"}, {"id": 7, "name": "cat"}],
         }
         (root / f"{split}.json").write_text(json.dumps(labels))
@@ -77,14 +75,10 @@ def test_metadata_leads_from_each_tile_to_its_pixels_whatever_the_names(tmp_path
     metadata = json.loads((tmp_path / "out" / "tiles.json").read_text())
     origins = metadata["splits"]["val"]
     assert (metadata["format_version"], len(origins)) == (1, 6)
-    assert [str(tmp_path / "out" / row["tile"]) for row in origins] == list(
-        read_split(tmp_path / "out").paths
-    )
+    assert [str(tmp_path / "out" / row["tile"]) for row in origins] == list(read_split(tmp_path / "out").paths)
     for row in origins:
         x1, y1, x2, y2 = row["window"]
-        assert np.array_equal(
-            read_image(tmp_path / "out" / row["tile"]), read_image(row["source"])[y1:y2, x1:x2]
-        )
+        assert np.array_equal(read_image(tmp_path / "out" / row["tile"]), read_image(row["source"])[y1:y2, x1:x2])
 
 
 def test_oriented_labels_stay_oriented_at_every_scale(tmp_path):

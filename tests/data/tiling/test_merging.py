@@ -113,9 +113,7 @@ def test_thin_neighbours_12_pixels_apart_both_survive(box_type, overlap, x, y):
 @both_types
 @settings(max_examples=25)
 @given(
-    st.tuples(
-        st.floats(350, 650), st.floats(350, 650), st.floats(10, 600), st.floats(8, 80), st.floats(-2, 2)
-    ),
+    st.tuples(st.floats(350, 650), st.floats(350, 650), st.floats(10, 600), st.floats(8, 80), st.floats(-2, 2)),
     st.sampled_from([(1,), (0.5, 1)]),
 )
 def test_an_object_of_any_length_is_reported_once_and_whole(box_type, box, scales):

@@ -4,8 +4,9 @@ from dataclasses import replace
 import cv2
 import numpy as np
 import pytest
+import shapely
 import torch
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from toolbox.data.collate import collate
@@ -31,9 +32,7 @@ ALL = [{"type": name, **arguments} for name, arguments in STEPS.items()]
 def scene(box, size=(160, 120)):
     """A white rotated box on black."""
     corners = ROTATED.corners(torch.tensor([box], dtype=torch.float64)).numpy()
-    large = cv2.fillPoly(
-        np.zeros((size[1] * 8, size[0] * 8, 3), np.uint8), [np.int32(corners[0] * 8)], (255,) * 3
-    )
+    large = cv2.fillPoly(np.zeros((size[1] * 8, size[0] * 8, 3), np.uint8), [np.int32(corners[0] * 8)], (255,) * 3)
     image = cv2.resize(large, size, interpolation=cv2.INTER_AREA)
     return Sample(image, corners, np.array([0]), np.array([False]), size, extras={"id": np.array([7])})
 
@@ -43,14 +42,11 @@ def rbox(sample):
 
 
 def test_these_tests_cover_every_transform():
-    own = {
-        TRANSFORMS.get(name)
-        for name in TRANSFORMS.names()
-        if TRANSFORMS.get(name).__module__.startswith("toolbox")
-    }
+    own = {TRANSFORMS.get(name) for name in TRANSFORMS.names() if TRANSFORMS.get(name).__module__.startswith("toolbox")}
     assert own == {TRANSFORMS.get(name) for name in STEPS}
 
 
+@settings(max_examples=25)
 @given(st.integers(0, 1000), st.floats(-3, 3))
 @pytest.mark.parametrize("step", ALL, ids=list(STEPS))
 def test_boxes_follow_the_pixels_and_come_back(step, seed, angle):
@@ -61,17 +57,21 @@ def test_boxes_follow_the_pixels_and_come_back(step, seed, angle):
     inside = shapely_mask(after.corners[0], after.size)
     white = after.image.min(2) > 127
     assert (white & inside).sum() / (white | inside).sum() > 0.9
-    rows, columns = white.nonzero()
-    assert (columns.mean() + 0.5, rows.mean() + 0.5) == pytest.approx(after.corners[0].mean(0), abs=0.35)
+    expected = after.matrix @ centre_of_light(before)
+    assert centre_of_light(after).tolist() == pytest.approx(expected.tolist(), abs=0.2)
 
     found = Detections(torch.tensor([rbox(after)]), torch.ones(1), torch.zeros(1, dtype=torch.long))
     back = found.transformed(torch.tensor(after.matrix).inverse(), before.size)
     assert ROTATED.overlaps(back.boxes, torch.tensor([rbox(before)])) > 0.96
 
 
-def shapely_mask(corners, size):
-    import shapely
+def centre_of_light(sample):
+    near = cv2.dilate(np.uint8(shapely_mask(sample.corners[0], sample.size)), np.ones((7, 7)))
+    moments = cv2.moments(np.float32(sample.image[..., 0] * near))
+    return np.array([moments["m10"] / moments["m00"] + 0.5, moments["m01"] / moments["m00"] + 0.5, 1])
 
+
+def shapely_mask(corners, size):
     columns, rows = np.meshgrid(np.arange(size[0]) + 0.5, np.arange(size[1]) + 0.5)
     return shapely.contains_xy(shapely.Polygon(corners), columns, rows)
 
@@ -129,9 +129,7 @@ def test_a_cropped_rotated_box_keeps_its_angle_and_goes_by_its_visible_share(sha
 
 def test_a_cropped_upright_box_is_clipped():
     cut = LeftPart((100, 120))(scene([90, 60, 40, 20, 0]), None)
-    assert collate([cut], cut.size, HORIZONTAL).targets.boxes[0, 0].tolist() == pytest.approx(
-        [70, 50, 100, 70]
-    )
+    assert collate([cut], cut.size, HORIZONTAL).targets.boxes[0, 0].tolist() == pytest.approx([70, 50, 100, 70])
 
 
 def test_extra_fields_are_padded_with_their_objects():

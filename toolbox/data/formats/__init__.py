@@ -19,9 +19,7 @@ def open_dataset(path: str | os.PathLike[str]) -> Format:
     """The dataset in a folder or annotation file. Of several formats there, the richest is read."""
     path = Path(os.path.abspath(os.path.expanduser(path)))
     if not os.path.exists(path):
-        raise InputError(
-            f"{path}: no such file or folder. Give --data a dataset's folder or annotation file."
-        )
+        raise InputError(f"{path}: no such file or folder. Give --data a dataset's folder or annotation file.")
     if path.is_file() and not path.stat().st_size:
         raise InputError(f"{path}: the file is empty. Export the labels again.")
     names = FORMATS.names()

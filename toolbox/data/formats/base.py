@@ -21,13 +21,9 @@ class Format(ABC):
 
     name: ClassVar[str]
     richness: ClassVar[int] = 0  # of several formats in one folder, the highest is read
-    lists_classes: ClassVar[bool] = (
-        False  # whether the files give an order of classes; if not, names are sorted
-    )
+    lists_classes: ClassVar[bool] = False  # whether the files give an order of classes; if not, names are sorted
 
-    def __init__(
-        self, path: Path, splits: Mapping[str, Any], aliases: Mapping[str, str] | None = None
-    ) -> None:
+    def __init__(self, path: Path, splits: Mapping[str, Any], aliases: Mapping[str, str] | None = None) -> None:
         """`splits` maps each name to whatever `read` needs for it; `aliases` maps other names to those."""
         self.path = path
         self.splits = splits

@@ -64,9 +64,7 @@ class Coco(Format):
             oriented=False,
             voc_metrics=False,
             paths=string_array(image_paths(file, images.each("file_name", _name)), file),
-            image_ids=np.array(image_ids, np.int64)
-            if numbered
-            else string_array([*map(str, image_ids)], file),
+            image_ids=np.array(image_ids, np.int64) if numbered else string_array([*map(str, image_ids)], file),
             sizes=sizes.clip(0, MAX_COORDINATE).round().astype(np.int64),
             offsets=np.searchsorted(owners[order], np.arange(len(image_ids) + 1)),
             corners=boxes[:, UPRIGHT_CORNERS].reshape(-1, 4, 2),
@@ -143,16 +141,12 @@ class _Table:
     def numbers(self, key: str, default: float) -> np.ndarray:
         values = _floats(self.column(key), (len(self.rows),))
         if values is None:
-            values = np.array(
-                self.each(key, lambda value, at: np.nan if value in (None, "") else number(value, at))
-            )
+            values = np.array(self.each(key, lambda value, at: np.nan if value in (None, "") else number(value, at)))
         return np.where(np.isfinite(values), values, default)
 
     def flags(self, key: str) -> np.ndarray:
         values = self.column(key)
-        return np.array(
-            values if all(value in (None, 0, 1) for value in values) else self.each(key, flag), bool
-        )
+        return np.array(values if all(value in (None, 0, 1) for value in values) else self.each(key, flag), bool)
 
     def boxes(self) -> np.ndarray:
         """[M, 4]: x, y, width, height."""
@@ -211,9 +205,7 @@ def _classes(categories: _Table, objects: _Table) -> tuple[dict[str, int], np.nd
     used: set[str] = set()
     for name, category_id, count in zip(names, numbers, counts, strict=True):
         if count and name in used:
-            logger.warning(
-                "%s: %r is listed twice, so %d object(s) join the first.", categories.name, name, count
-            )
+            logger.warning("%s: %r is listed twice, so %d object(s) join the first.", categories.name, name, count)
         elif count or name not in classes:
             classes[name] = category_id
             used |= {name} if count else set()
@@ -228,9 +220,7 @@ def write_labels(path: str | os.PathLike[str], annotations: Annotations) -> None
     """
     path = Path(os.path.abspath(path))
     if annotations.oriented:
-        logger.warning(
-            "%s: %d rotated box(es) are written as horizontal ones.", path, len(annotations.labels)
-        )
+        logger.warning("%s: %d rotated box(es) are written as horizontal ones.", path, len(annotations.labels))
     low = annotations.corners.min(1)
     extents = annotations.corners.max(1) - low
     image_ids = annotations.image_ids.tolist()
@@ -241,9 +231,7 @@ def write_labels(path: str | os.PathLike[str], annotations: Annotations) -> None
             "width": w,
             "height": h,
         }
-        for image_id, image, (w, h) in zip(
-            image_ids, annotations.paths, annotations.sizes.tolist(), strict=True
-        )
+        for image_id, image, (w, h) in zip(image_ids, annotations.paths, annotations.sizes.tolist(), strict=True)
     ]
     columns = (
         annotations.owners,
@@ -273,6 +261,4 @@ def write_labels(path: str | os.PathLike[str], annotations: Annotations) -> None
     ]
     with file_errors(path):
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(
-            json.dumps({"images": images, "annotations": objects, "categories": categories}), "utf-8"
-        )
+        path.write_text(json.dumps({"images": images, "annotations": objects, "categories": categories}), "utf-8")

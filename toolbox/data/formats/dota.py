@@ -66,9 +66,7 @@ class Dota(FilePerImage):
         for image, stem in enumerate(stems):
             objects = annotations.objects_of(image)
             names = [annotations.classes[label] for label in annotations.labels[objects]]
-            write_labels(
-                path / "labelTxt" / f"{stem}.txt", annotations.corners[objects], names, ignored[objects]
-            )
+            write_labels(path / "labelTxt" / f"{stem}.txt", annotations.corners[objects], names, ignored[objects])
 
 
 def _is_name(words: list[str]) -> bool:

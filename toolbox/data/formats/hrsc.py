@@ -32,7 +32,5 @@ class Hrsc(FilePerImage):
             box = [number_of(element, f"mbox_{key}", place) for key in ("cx", "cy", "w", "h", "ang")]
             if min(box[2:4]) < 0:
                 raise InputError(f"{place}: <mbox_w> or <mbox_h> is negative. Correct the box.")
-            labels.add(
-                "ship", rotated_corners(*box), flag(text_of(element, "difficult"), f"{place}, <difficult>")
-            )
+            labels.add("ship", rotated_corners(*box), flag(text_of(element, "difficult"), f"{place}, <difficult>"))
         return labels

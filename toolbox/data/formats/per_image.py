@@ -72,12 +72,8 @@ class FilePerImage(Format):
         kept = (*LABEL_FOLDERS, *SPLIT_WORDS)
         spare = [each for each in folders if each.parent in usual and each.name.lower() not in kept]
         if spare:
-            logger.info(
-                "Not reading %s, beside the usual label folder. --data can name it.", first_few(spare)
-            )
-        return cls(
-            path, *find_splits(path, {key: files for key, files in folders.items() if key not in spare})
-        )
+            logger.info("Not reading %s, beside the usual label folder. --data can name it.", first_few(spare))
+        return cls(path, *find_splits(path, {key: files for key, files in folders.items() if key not in spare}))
 
     def read(self, split: str) -> Annotations:
         selection: Selection = self.splits[split]
@@ -96,11 +92,7 @@ class FilePerImage(Format):
             voc_metrics=True,
             paths=string_array(paths, self.path),
             image_ids=np.arange(1, len(files) + 1),
-            sizes=np.array([labels.size for labels in parsed])
-            .reshape(-1, 2)
-            .clip(0)
-            .round()
-            .astype(np.int64),
+            sizes=np.array([labels.size for labels in parsed]).reshape(-1, 2).clip(0).round().astype(np.int64),
             offsets=np.cumsum([0, *(len(labels.names) for labels in parsed)]),
             corners=np.array([row for labels in parsed for row in labels.corners], float).reshape(-1, 4, 2),
             labels=np.array([classes[name] for name in names], np.int64),

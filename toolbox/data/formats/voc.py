@@ -35,7 +35,5 @@ class Voc(FilePerImage):
             if box is None:
                 raise InputError(f"{place}: no <bndbox>. Give rotated boxes as DOTA text, in labelTxt.")
             edges = [number_of(box, tag, place) for tag in ("xmin", "ymin", "xmax", "ymax")]
-            labels.add(
-                name, upright_corners(edges), flag(text_of(element, "difficult"), f"{place}, <difficult>")
-            )
+            labels.add(name, upright_corners(edges), flag(text_of(element, "difficult"), f"{place}, <difficult>"))
         return labels

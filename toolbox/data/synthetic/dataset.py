@@ -56,9 +56,7 @@ def _write_dota(folder: Path, scenes: Mapping[str, list[Shape]]) -> None:
     folder.mkdir(exist_ok=True)
     classes = class_names(rotated=True)
     for name, shapes in scenes.items():
-        rows = [
-            [*(f"{value:.2f}" for value in shape.corners.flat), classes[shape.label], "0"] for shape in shapes
-        ]
+        rows = [[*(f"{value:.2f}" for value in shape.corners.flat), classes[shape.label], "0"] for shape in shapes]
         (folder / f"{name}.txt").write_text("".join(" ".join(row) + "\n" for row in rows))
 
 
@@ -70,9 +68,7 @@ def _write_coco(path: Path, scenes: Mapping[str, list[Shape]], size: tuple[int, 
         for shape in shapes:
             x, y, width, height = np.round([*shape.corners[0], *np.ptp(shape.corners, axis=0)], 2).tolist()
             ids = {"id": len(objects) + 1, "image_id": image_id, "category_id": shape.label + 1}
-            objects.append(
-                ids | {"bbox": [x, y, width, height], "area": round(width * height, 2), "iscrowd": 0}
-            )
+            objects.append(ids | {"bbox": [x, y, width, height], "area": round(width * height, 2), "iscrowd": 0})
     categories = [{"id": number, "name": name} for number, name in enumerate(class_names(rotated=False), 1)]
     path.parent.mkdir(exist_ok=True)
     path.write_text(json.dumps({"images": images, "annotations": objects, "categories": categories}))

@@ -35,9 +35,7 @@ def class_names(rotated: bool) -> list[str]:
     return list(ELONGATED if rotated else COMPACT)
 
 
-def make_scene(
-    rng: np.random.Generator, size: tuple[int, int], rotated: bool
-) -> tuple[np.ndarray, list[Shape]]:
+def make_scene(rng: np.random.Generator, size: tuple[int, int], rotated: bool) -> tuple[np.ndarray, list[Shape]]:
     """An RGB image of `size` (width, height), and the shapes in it. They are whole and do not touch."""
     image = _background(rng, size)
     shapes = _arrange(rng, size, rotated)
@@ -80,9 +78,7 @@ def _random_shape(rng: np.random.Generator, label: int, size: tuple[int, int], r
 def _background(rng: np.random.Generator, size: tuple[int, int]) -> np.ndarray:
     """A wash of neighbouring pastels, with faint arcs and specks that are no object."""
     hue = rng.random()
-    tints = [
-        _colour(hue + 0.2 * h, 0.04 + 0.11 * s, 0.93 + 0.05 * v) for h, s, v in rng.random((9, 3)).tolist()
-    ]
+    tints = [_colour(hue + 0.2 * h, 0.04 + 0.11 * s, 0.93 + 0.05 * v) for h, s, v in rng.random((9, 3)).tolist()]
     image = cv2.resize(np.array(tints, np.uint8).reshape(3, 3, 3), size, interpolation=cv2.INTER_CUBIC)
     clutter, side = image.copy(), min(size)
     for x, y, radius in (rng.random((3, 3)) * [*size, side] + [0, 0, side / 2]).astype(int).tolist():

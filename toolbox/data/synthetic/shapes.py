@@ -14,9 +14,7 @@ def _mirrored(half: np.ndarray) -> np.ndarray:
 
 
 def _filling_the_square(outlines: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-    return {
-        name: (points - points.min(0)) / np.ptp(points, axis=0) - 0.5 for name, points in outlines.items()
-    }
+    return {name: (points - points.min(0)) / np.ptp(points, axis=0) - 0.5 for name, points in outlines.items()}
 
 
 _CIRCLE = _ring(64)

@@ -27,9 +27,7 @@ class Tiling:
         size, scales = self.size, tuple(map(float, self.scales))
         overlap = round(size * 200 / 1024) if self.overlap is None else self.overlap
         require(size > 0, f"the tile size must be positive, not {size}")
-        require(
-            0 <= overlap < size, f"overlap must be from 0 to {size - 1} for tiles of {size}, not {overlap}"
-        )
+        require(0 <= overlap < size, f"overlap must be from 0 to {size - 1} for tiles of {size}, not {overlap}")
         require(
             scales and all(0 < scale < math.inf for scale in scales) and len(set(scales)) == len(scales),
             f"scales must be one or more different positive numbers, not {list(scales)}",
@@ -51,9 +49,7 @@ class Tiling:
             for x1, x2 in self._spans(width, scale)
         ]
 
-    def merge(
-        self, tiles: Sequence[Tile], detections: Sequence[Detections], image_size: tuple[int, int]
-    ) -> Detections:
+    def merge(self, tiles: Sequence[Tile], detections: Sequence[Detections], image_size: tuple[int, int]) -> Detections:
         """Each object once, best first, from each tile's detections in the pixels of `tile.cut(image)`."""
         return merge_detections(tiles, detections, image_size, self.merge_iou)
 

@@ -29,10 +29,7 @@ def merge_detections(
     threshold: float | None,
 ) -> Detections:
     device = detections[0].boxes.device
-    parts = [
-        part.to("cpu").transformed(tile.matrix, image_size)
-        for tile, part in zip(tiles, detections, strict=True)
-    ]
+    parts = [part.to("cpu").transformed(tile.matrix, image_size) for tile, part in zip(tiles, detections, strict=True)]
     found = Detections.cat(parts)
     box_type, boxes = found.box_type, found.boxes.detach().double()
     threshold = DEFAULT_IOU[box_type.name] if threshold is None else threshold
@@ -71,9 +68,7 @@ def _within(extents: np.ndarray, windows: np.ndarray) -> np.ndarray:
     return ((extents - windows) * OUTWARD <= 0.5).all(1)
 
 
-def _touching_pairs(
-    extents: np.ndarray, labels: np.ndarray, owners: np.ndarray, windows: np.ndarray
-) -> np.ndarray:
+def _touching_pairs(extents: np.ndarray, labels: np.ndarray, owners: np.ndarray, windows: np.ndarray) -> np.ndarray:
     """[P, 2]: detections of one class, from two overlapping tiles, whose extents touch."""
     members = np.split(np.arange(len(owners)), np.searchsorted(owners, np.arange(1, len(windows))))
     pairs = [np.zeros((0, 2), np.int64)]

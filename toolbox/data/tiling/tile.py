@@ -31,9 +31,7 @@ class Tile:
         pixels = image[y1:y2, x1:x2]
         if self.size == (x2 - x1, y2 - y1):
             return pixels
-        return cv2.resize(
-            pixels, self.size, interpolation=cv2.INTER_AREA if self.scale < 1 else cv2.INTER_LINEAR
-        )
+        return cv2.resize(pixels, self.size, interpolation=cv2.INTER_AREA if self.scale < 1 else cv2.INTER_LINEAR)
 
     def locate(self, points: np.ndarray) -> np.ndarray:
         """Points [..., 2] of the large image, in the tile's pixels."""

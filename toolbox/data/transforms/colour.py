@@ -47,6 +47,4 @@ class PhotoMetricDistortion(Transform):
         linear = contrast * (GREY + saturation * turn)
         # Contrast pivots on the image's own mean, so that dark and pale images keep their detail.
         shift = brightness + (1 - contrast) * np.mean(cv2.mean(sample.image)[:3])
-        return replace(
-            sample, image=cv2.transform(sample.image, np.column_stack([linear, np.full(3, shift)]))
-        )
+        return replace(sample, image=cv2.transform(sample.image, np.column_stack([linear, np.full(3, shift)])))

@@ -31,9 +31,7 @@ class RandomCrop(GeometricTransform):
         self.ignore_below, self.drop_below = ignore_below, drop_below
 
     def geometry(self, size: Size, rng: np.random.Generator) -> tuple[np.ndarray, Size]:
-        window = (
-            sorted(self.crop_size, reverse=size[0] >= size[1]) if self.follow_orientation else self.crop_size
-        )
+        window = sorted(self.crop_size, reverse=size[0] >= size[1]) if self.follow_orientation else self.crop_size
         width, height = min(window[0], size[0]), min(window[1], size[1])
         left, top = rng.integers(size[0] - width + 1), rng.integers(size[1] - height + 1)
         return translation(-int(left), -int(top)), (width, height)

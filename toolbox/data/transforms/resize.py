@@ -24,9 +24,7 @@ class Scaling(GeometricTransform):
     cuts_objects = False
     per_batch = True  # images of one scale need little padding
 
-    def __init__(
-        self, scales: Sequence[Sequence[int]], keep_ratio: bool, interpolation: Interpolation
-    ) -> None:
+    def __init__(self, scales: Sequence[Sequence[int]], keep_ratio: bool, interpolation: Interpolation) -> None:
         require(scales and all(len(s) == 2 and min(s) > 0 for s in scales), "a scale is two numbers above 0")
         self.scales, self.keep_ratio, self.interpolation = scales, keep_ratio, interpolation
 
@@ -50,9 +48,7 @@ class Scaling(GeometricTransform):
 class Resize(Scaling):
     """Resize to fit `scale`, such as (1333, 800): the long side at most 1333 and the short at most 800."""
 
-    def __init__(
-        self, scale: Sequence[int], keep_ratio: bool = True, interpolation: Interpolation = "auto"
-    ) -> None:
+    def __init__(self, scale: Sequence[int], keep_ratio: bool = True, interpolation: Interpolation = "auto") -> None:
         super().__init__([scale], keep_ratio, interpolation)
 
     def choose(self, rng: np.random.Generator) -> Sequence[float]:

@@ -48,14 +48,10 @@ class RandomRotate(GeometricTransform):
     """
 
     def __init__(self, prob: float = 0.5, angle_range: float = 180) -> None:
-        require(
-            0 <= prob <= 1 and 0 <= angle_range <= 180, "prob is from 0 to 1, and angle_range from 0 to 180"
-        )
+        require(0 <= prob <= 1 and 0 <= angle_range <= 180, "prob is from 0 to 1, and angle_range from 0 to 180")
         self.prob, self.angle_range = prob, angle_range
 
     def geometry(self, size: Size, rng: np.random.Generator) -> tuple[np.ndarray, Size]:
-        angle = (
-            math.radians(rng.uniform(-self.angle_range, self.angle_range)) if rng.random() < self.prob else 0
-        )
+        angle = math.radians(rng.uniform(-self.angle_range, self.angle_range)) if rng.random() < self.prob else 0
         cos, sin = math.cos(angle), math.sin(angle)
         return _about_centre(np.array([[cos, -sin, 0], [sin, cos, 0], [0, 0, 1]]), size), size

@@ -46,7 +46,5 @@ class EarlyStoppingHook(Hook):
 
     def _stop_if_out_of_patience(self, runner: Runner) -> None:
         if self.waited >= self.patience:
-            logger.info(
-                "Stopping early: %s has not improved in %d validations.", self.monitor.name, self.waited
-            )
+            logger.info("Stopping early: %s has not improved in %d validations.", self.monitor.name, self.waited)
             runner.train_loop.stop_training = True

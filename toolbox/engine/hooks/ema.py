@@ -35,9 +35,7 @@ class EMAHook(Hook):
         self.live, self.average = _changing(runner.bare_model), _changing(runner.inference_model)
 
     @torch.no_grad()
-    def after_train_iter(
-        self, runner: Runner, batch_idx: int, data_batch: Any = None, outputs: Any = None
-    ) -> None:
+    def after_train_iter(self, runner: Runner, batch_idx: int, data_batch: Any = None, outputs: Any = None) -> None:
         decay = min(1 - self.momentum, (1 + runner.iter) / (self.ramp + runner.iter))
         torch._foreach_lerp_(self.average, self.live, 1 - decay)
 

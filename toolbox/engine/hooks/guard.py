@@ -30,9 +30,7 @@ class NonFiniteGuardHook(Hook):
     def __init__(self) -> None:
         self._unchecked: list[tuple[int, dict[str, Tensor], Tensor]] = []
 
-    def after_train_iter(
-        self, runner: Runner, batch_idx: int, data_batch: Any = None, outputs: Any = None
-    ) -> None:
+    def after_train_iter(self, runner: Runner, batch_idx: int, data_batch: Any = None, outputs: Any = None) -> None:
         self._unchecked.append((runner.iter, outputs, runner.optim_wrapper.faulted))
         if runner.device.type == "cpu":
             self.before_log(runner)
@@ -44,8 +42,7 @@ class NonFiniteGuardHook(Hook):
         iteration, losses, _ = next(step for step in steps if step[2])
         terms = [f"{name} is {float(value)}" for name, value in losses.items() if not value.isfinite()]
         what = (
-            ", ".join(terms[1:] or terms)
-            or f"the gradient of the loss ({', '.join(list(losses)[1:])}) is not finite"
+            ", ".join(terms[1:] or terms) or f"the gradient of the loss ({', '.join(list(losses)[1:])}) is not finite"
         )
         batches = runner.train_dataloader
         images = first_few((batches.dataset.name(draw.index) for draw in batches.stream[iteration]), 64)
@@ -63,13 +60,11 @@ class NonFiniteGuardHook(Hook):
 
     def _check_weights(self, runner: Runner) -> None:
         """A finite step can still overflow the weights or the statistics of a batch norm."""
-        weights = {
-            name: value for name, value in runner.bare_model.state_dict().items() if value.is_floating_point()
-        }
+        weights = {name: value for name, value in runner.bare_model.state_dict().items() if value.is_floating_point()}
         finite = torch.stack([value.isfinite().all() for value in weights.values()]).tolist()
         bad = first_few((name for name, ok in zip(weights, finite, strict=True) if not ok), 3)
         problem = NonFiniteError(
-            f"Iteration {runner.iter}: these weights are not finite, and were not saved: {bad}. Lower the learning rate."
+            f"Iteration {runner.iter}: weights are not finite, and were not saved: {bad}. Lower the learning rate."
         )
         if error := collectives.first_error(problem if bad else None):
             raise error

@@ -43,18 +43,14 @@ class LoggerHook(Hook):
             f" seed {runner.seed}, into {runner.folder.location}"
         )
         if batch < runner.world_size:
-            logger.warning(
-                "%d processes have no image to work on. Raise --batch-size.", runner.world_size - batch
-            )
+            logger.warning("%d processes have no image to work on. Raise --batch-size.", runner.world_size - batch)
         if runner.rank == 0 and sys.stderr.isatty():
             self._bar = _progress_bar()
             self._task = self._bar.add_task("", total=runner.max_iters, completed=runner.iter)
             self._bar.start()
         self._restart_clock()
 
-    def after_train_iter(
-        self, runner: Runner, batch_idx: int, data_batch: Any = None, outputs: Any = None
-    ) -> None:
+    def after_train_iter(self, runner: Runner, batch_idx: int, data_batch: Any = None, outputs: Any = None) -> None:
         for name, value in (outputs | {"grad_norm": runner.optim_wrapper.grad_norm}).items():
             self._sums[name] = self._sums.get(name, 0) + value
         self._steps += 1
@@ -67,9 +63,7 @@ class LoggerHook(Hook):
             self._log(runner, runner.iter + 1)
 
     def _log(self, runner: Runner, iteration: int) -> None:
-        means = dict(
-            zip(self._sums, (torch.stack(list(self._sums.values())) / self._steps).tolist(), strict=True)
-        )
+        means = dict(zip(self._sums, (torch.stack(list(self._sums.values())) / self._steps).tolist(), strict=True))
         learning = means | {
             "lr": runner.train_loop.lr,
             "weight_decay": runner.optim_wrapper.weight_decay_term(),

@@ -40,11 +40,7 @@ class Monitor:
 
     def improved(self, runner: Runner, metrics: Mapping[str, Any]) -> bool:
         """Whether this validation is the best so far. An undefined value never is."""
-        value = (
-            runner.history.latest("train/loss")
-            if self.name == "train_loss"
-            else scalars(metrics).get(self.name)
-        )
+        value = runner.history.latest("train/loss") if self.name == "train_loss" else scalars(metrics).get(self.name)
         if value is None or not math.isfinite(value):
             return False
         sign = -1 if (self.rule or ("less" if self.name.endswith("loss") else "greater")) == "less" else 1

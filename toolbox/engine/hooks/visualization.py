@@ -29,9 +29,7 @@ class VisualizationHook(Hook):
 
     priority = "LOW"
 
-    def __init__(
-        self, samples: int = 6, score_thr: float = 0.3, histograms: bool = True, graph: bool = False
-    ) -> None:
+    def __init__(self, samples: int = 6, score_thr: float = 0.3, histograms: bool = True, graph: bool = False) -> None:
         require(samples >= 0, "samples is 0 or more")
         self.samples, self.score_thr, self.histograms, self.graph = samples, score_thr, histograms, graph
 
@@ -47,9 +45,7 @@ class VisualizationHook(Hook):
 
     def _show(self, runner: Runner) -> None:
         dataset, scores = runner.val_loop.scorer.dataset, runner.val_loop.scores
-        chosen = (
-            np.linspace(0, len(dataset), min(self.samples, len(dataset)), endpoint=False).astype(int).tolist()
-        )
+        chosen = np.linspace(0, len(dataset), min(self.samples, len(dataset)), endpoint=False).astype(int).tolist()
         pictures = [
             (
                 Path(dataset.name(i)).name,
@@ -77,9 +73,7 @@ class VisualizationHook(Hook):
         }
         title = runner.folder.location.replace("\\", "/").rpartition("/")[2]
         curves = runner.history.curves
-        page = render_report(
-            title=title, facts=facts, curves=curves, metrics=scores.metrics, samples=pictures
-        )
+        page = render_report(title=title, facts=facts, curves=curves, metrics=scores.metrics, samples=pictures)
         runner.folder.write("report.html", page)
 
 
@@ -99,15 +93,11 @@ def _tensorboard(runner: Runner) -> Any:
 
 def _first_batch(runner: Runner) -> Batch:
     dataset = runner.val_loop.scorer.dataset
-    return dataset.batch(
-        [Draw(0)], padded_size([dataset.input_size(Draw(0))], runner.bare_model.size_divisor)
-    )
+    return dataset.batch([Draw(0)], padded_size([dataset.input_size(Draw(0))], runner.bare_model.size_divisor))
 
 
 def _thinned(values: Tensor, most: int = 50_000) -> Tensor:
     """Enough of the values for a histogram."""
     flat = values.detach().flatten()
-    chosen = (
-        torch.randint(len(flat), (most,), generator=torch.Generator()) if len(flat) > most else slice(None)
-    )
+    chosen = torch.randint(len(flat), (most,), generator=torch.Generator()) if len(flat) > most else slice(None)
     return flat[chosen].cpu().double()

@@ -49,9 +49,7 @@ def parameter_groups(
     bias = Multipliers(bias_lr_mult, bias_decay_mult, bias_grad_mult)
     norm = Multipliers(norm_lr_mult, norm_decay_mult, norm_grad_mult)
     place = place_of(custom_keys, "custom_keys")
-    custom = {
-        key: call_with(Multipliers, rule, f"{place}.{key}") for key, rule in (custom_keys or {}).items()
-    }
+    custom = {key: call_with(Multipliers, rule, f"{place}.{key}") for key, rule in (custom_keys or {}).items()}
     parameters = dict(model.named_parameters())
     for key in custom:
         if not any(key in name for name in parameters):

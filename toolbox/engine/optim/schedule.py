@@ -24,21 +24,15 @@ LENGTHS = ("begin", "end", "milestones", "step_size", "T_max")
 class PiecewiseLR(optim.MultiStepLR):
     """The learning rate times `factors[i]` from `milestones[i]` on."""
 
-    def __init__(
-        self, optimizer: Any, milestones: Sequence[int], factors: Sequence[float], **kwargs: Any
-    ) -> None:
-        require(
-            len(milestones) == len(factors) and min(factors) > 0, "give one factor above 0 for each milestone"
-        )
+    def __init__(self, optimizer: Any, milestones: Sequence[int], factors: Sequence[float], **kwargs: Any) -> None:
+        require(len(milestones) == len(factors) and min(factors) > 0, "give one factor above 0 for each milestone")
         require(list(milestones) == sorted(milestones), "milestones are in rising order")
         self.edges, self.factors = list(milestones), [1.0, *factors]
         super().__init__(optimizer, milestones, **kwargs)
 
     def _get_value(self) -> list[float]:
         # As a change from the last step, so that it composes with a warm-up.
-        before, now = (
-            self.factors[bisect.bisect(self.edges, step)] for step in (self.last_step - 1, self.last_step)
-        )
+        before, now = (self.factors[bisect.bisect(self.edges, step)] for step in (self.last_step - 1, self.last_step))
         return [group["lr"] * (now / before) for group in self.optimizer.param_groups]
 
 
@@ -53,9 +47,7 @@ class RunLength:
     skip_warmup_when_fine_tuning: bool = False
 
     def __post_init__(self) -> None:
-        given = [
-            length for length in (self.max_iters, self.max_epochs, self.max_images) if length is not None
-        ]
+        given = [length for length in (self.max_iters, self.max_epochs, self.max_images) if length is not None]
         require(
             len(given) == 1,
             "set one of max_iters, max_epochs and max_images, and the others to None (or use --iters)",
@@ -82,11 +74,7 @@ def schedule_in_iterations(config: Spec, epoch_length: int, stretch_to: int | No
     schedulers = []
     for spec in [specs] if isinstance(specs, dict) else specs:
         PARAM_SCHEDULERS.lookup(spec)
-        rest = {
-            key: value
-            for key, value in spec.items()
-            if key not in ("unit", "by_epoch", "convert_to_iter_based")
-        }
+        rest = {key: value for key, value in spec.items() if key not in ("unit", "by_epoch", "convert_to_iter_based")}
         unit = spec.get("unit") or {None: run.unit, True: "epochs", False: "iters"}.get(spec.get("by_epoch"))
         if unit not in iterations_in:
             raise InputError(f"{spec.place}.unit: expected 'iters', 'epochs' or 'images', got {unit!r}.")
@@ -128,9 +116,7 @@ def build_schedulers(config: Spec, optim_wrapper: optim.OptimWrapper, iteration:
             raise InputError(f"{spec.place}: it ends at iteration {end}, before it begins at {begin}.")
         if end - begin >= 2:  # a short run may leave a phase no room
             schedulers.append(PARAM_SCHEDULERS.build(spec, optimizer=optim_wrapper, by_epoch=False))
-    with warnings.catch_warnings(
-        action="ignore"
-    ):  # mmengine warns of a scheduler that steps before its optimizer
+    with warnings.catch_warnings(action="ignore"):  # mmengine warns of a scheduler that steps before its optimizer
         for _ in range(iteration):
             for scheduler in schedulers:
                 scheduler.step()

@@ -46,9 +46,7 @@ class OptimWrapper(mmengine.optim.OptimWrapper):
         clip_grad: Spec | None = None,
         dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto",
     ) -> None:
-        self.groups = call_with(
-            parameter_groups, paramwise_cfg or {}, "optim_wrapper.paramwise_cfg", model=model
-        )
+        self.groups = call_with(parameter_groups, paramwise_cfg or {}, "optim_wrapper.paramwise_cfg", model=model)
         self.parameters = {name: p for group in self.groups for name, p in group.parameters.items()}
         self.device = next(iter(self.parameters.values())).device
         self.dtype = getattr(torch, fastest_dtype(self.device) if dtype == "auto" else dtype)
@@ -61,12 +59,8 @@ class OptimWrapper(mmengine.optim.OptimWrapper):
     def _build_optimizer(self, spec: Spec) -> torch.optim.Optimizer:
         kind = OPTIMIZERS.lookup(spec)
         # If a loss scaler skips its first step, fused SGD is left with momentum that was never set.
-        can_fuse = self.device.type in ("cpu", "cuda") and not (
-            kind is torch.optim.SGD and self.scaler.is_enabled()
-        )
-        fused = (
-            {"fused": True} if can_fuse and "fused" not in spec and "fused" in parameters_of(kind)[0] else {}
-        )
+        can_fuse = self.device.type in ("cpu", "cuda") and not (kind is torch.optim.SGD and self.scaler.is_enabled())
+        fused = {"fused": True} if can_fuse and "fused" not in spec and "fused" in parameters_of(kind)[0] else {}
         if isinstance(spec.get("lr", 0), bool | str | None):
             raise InputError(f"{place_of(spec, 'optimizer')}.lr: expected a number, got {spec['lr']!r}.")
         groups = [{"params": list(group.parameters.values())} for group in self.groups]
@@ -113,9 +107,7 @@ class OptimWrapper(mmengine.optim.OptimWrapper):
             self.clipping(gradients, norms)
         for multipliers, parameters in self.groups:
             if multipliers.grad_mult != 1:
-                torch._foreach_mul_(
-                    [p.grad for p in parameters.values() if p.grad is not None], multipliers.grad_mult
-                )
+                torch._foreach_mul_([p.grad for p in parameters.values() if p.grad is not None], multipliers.grad_mult)
 
         if self.scaler.is_enabled():
             self.scaler.step(self.optimizer)
@@ -140,9 +132,7 @@ class OptimWrapper(mmengine.optim.OptimWrapper):
 
     def state_dict(self) -> dict[str, Any]:
         """Moments by parameter name. Learning rates and other settings are left to the config."""
-        state = {
-            name: self.optimizer.state[p] for name, p in self.parameters.items() if p in self.optimizer.state
-        }
+        state = {name: self.optimizer.state[p] for name, p in self.parameters.items() if p in self.optimizer.state}
         return {"type": type(self.optimizer).__name__, "state": state, "scaler": self.scaler.state_dict()}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
@@ -161,8 +151,6 @@ class OptimWrapper(mmengine.optim.OptimWrapper):
                     else value
                     for key, value in state_dict["state"][name].items()
                 }
-        self.optimizer.load_state_dict(
-            {"state": state, "param_groups": self.optimizer.state_dict()["param_groups"]}
-        )
+        self.optimizer.load_state_dict({"state": state, "param_groups": self.optimizer.state_dict()["param_groups"]})
         if state_dict["scaler"] and self.scaler.is_enabled():
             self.scaler.load_state_dict(state_dict["scaler"])

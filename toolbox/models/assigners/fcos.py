@@ -29,9 +29,7 @@ class FCOSAssigner(Assigner):
         range_factor: float = 8,
         match_low_quality: bool = False,
     ) -> None:
-        require(
-            min(center_sample_radius, range_factor) > 0, "center_sample_radius and range_factor are above 0"
-        )
+        require(min(center_sample_radius, range_factor) > 0, "center_sample_radius and range_factor are above 0")
         self.radius = center_sample_radius if center_sampling else math.inf
         self.range_factor, self.match_low_quality = range_factor, match_low_quality
 
@@ -51,9 +49,7 @@ class FCOSAssigner(Assigner):
             fits &= (farthest_side >= lowest) & (farthest_side <= highest)
             if self.match_low_quality:
                 # Relative to the sides, so that a thin object gets a point inside it if there is one.
-                outside = torch.maximum(
-                    along / half_width.clamp(min=1e-3), across / half_height.clamp(min=1e-3)
-                )
+                outside = torch.maximum(along / half_width.clamp(min=1e-3), across / half_height.clamp(min=1e-3))
                 fits |= (outside == outside.amin(2, keepdim=True)) & ~fits.any(2, keepdim=True)
             return fits / box_type.areas(boxes).clamp(min=1e-6)
 

@@ -28,9 +28,7 @@ class MaxIoUAssigner(Assigner):
         match_low_quality: bool = True,
         match_enclosing: bool = False,
     ) -> None:
-        require(
-            0 < neg_iou_thr <= pos_iou_thr <= 1, "the thresholds need 0 < neg_iou_thr <= pos_iou_thr <= 1"
-        )
+        require(0 < neg_iou_thr <= pos_iou_thr <= 1, "the thresholds need 0 < neg_iou_thr <= pos_iou_thr <= 1")
         self.pos_iou_thr, self.neg_iou_thr, self.min_pos_iou = pos_iou_thr, neg_iou_thr, min_pos_iou
         self.match_low_quality, self.match_enclosing = match_low_quality, match_enclosing
 

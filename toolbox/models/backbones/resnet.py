@@ -95,9 +95,7 @@ class ResNet(nn.Module):
         half = base_channels // 2
         if self.v1d:
             convs = [_conv(3, half, 3, 2), _conv(half, half, 3), _conv(half, base_channels, 3)]
-            self.stem = nn.Sequential(
-                *(m for c in convs for m in (c, norm_layer(norm_cfg, c.out_channels), nn.ReLU()))
-            )
+            self.stem = nn.Sequential(*(m for c in convs for m in (c, norm_layer(norm_cfg, c.out_channels), nn.ReLU())))
         else:
             self.conv1, self.bn1 = _conv(3, base_channels, 7, 2), norm_layer(norm_cfg, base_channels)
 
@@ -117,9 +115,7 @@ class ResNet(nn.Module):
         self.out_channels = tuple(channels[stage + 1] for stage in self.out_indices)
         self.strides = tuple(4 * 2**stage for stage in self.out_indices)
 
-        stage_of = {
-            name: int(name[-1]) if name.startswith("layer") else 0 for name, _ in self.named_children()
-        }
+        stage_of = {name: int(name[-1]) if name.startswith("layer") else 0 for name, _ in self.named_children()}
         self.frozen = [name for name, stage in stage_of.items() if stage <= frozen_stages]
         for name in self.frozen:
             self.get_submodule(name).requires_grad_(False)
@@ -149,9 +145,7 @@ class ResNet(nn.Module):
             for old, new in (("conv1.", "stem."), ("bn1.", "stem.7.")):
                 weights = {new + k[len(old) :] if k.startswith(old) else k: v for k, v in weights.items()}
         own = {k: v for k, v in self.state_dict().items() if not k.endswith("num_batches_tracked")}
-        wrong = [
-            name for name, value in own.items() if name not in weights or weights[name].shape != value.shape
-        ]
+        wrong = [name for name, value in own.items() if name not in weights or weights[name].shape != value.shape]
         # A deeper ResNet holds every name of a shallower one, so spare blocks are a mismatch too.
         stages = tuple(name for name, _ in self.named_children() if name.startswith("layer"))
         wrong += [k for k in weights if k.startswith(stages) and ".conv" in k and k not in own]

@@ -51,9 +51,7 @@ class TIMMBackbone(nn.Module):
         try:
             self.timm_model = self._create()
         except (RuntimeError, IndexError) as error:
-            raise ValueError(
-                f"timm cannot take feature maps from {model_name!r}: {one_line(error)}"
-            ) from error
+            raise ValueError(f"timm cannot take feature maps from {model_name!r}: {one_line(error)}") from error
         info = self.timm_model.feature_info
         self.kept = [i for i, stride in enumerate(info.reduction()) if stride >= 4 or out_indices is not None]
         self.out_channels = tuple(info.channels()[i] for i in self.kept)

@@ -66,9 +66,7 @@ class DeltaXYWHTRBBoxCoder(Coder):
         return torch.stack([delta / std for delta, std in zip(deltas, self.stds, strict=True)], -1)
 
     def decode(self, reference: Tensor, codes: Tensor) -> Tensor:
-        dx, dy, dw, dh, turn = (
-            code * std for code, std in zip(codes.float().unbind(-1), self.stds, strict=True)
-        )
+        dx, dy, dw, dh, turn = (code * std for code, std in zip(codes.float().unbind(-1), self.stds, strict=True))
         x, y, width, height, angle = reference.unbind(-1)
         right, down = to_screen_axes(dx * width, dy * height, angle)
         return torch.stack([x + right, y + down, _grown(width, dw), _grown(height, dh), angle + turn], -1)

@@ -25,9 +25,7 @@ class Selection:
         max_per_img: int | None = None,
     ) -> None:
         require(0 <= score_thr <= 1, "score_thr is from 0 to 1")
-        require(
-            all(n is None or n > 0 for n in (nms_pre, max_per_img)), "nms_pre and max_per_img are above 0"
-        )
+        require(all(n is None or n > 0 for n in (nms_pre, max_per_img)), "nms_pre and max_per_img are above 0")
         self.score_thr = score_thr
         self.max_per_img = max_per_img or max(100, max_objects)
         self.nms_pre = nms_pre or 10 * max(100, self.max_per_img)

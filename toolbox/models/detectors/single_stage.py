@@ -38,9 +38,7 @@ class SingleStageDetector(Model):
         self.box_type = box_type_named(box_type)
         self.backbone = BACKBONES.build(backbone)
         self.size_divisor = max(self.backbone.strides)
-        self.neck = neck and NECKS.build(
-            neck, in_channels=self.backbone.out_channels, in_strides=self.backbone.strides
-        )
+        self.neck = neck and NECKS.build(neck, in_channels=self.backbone.out_channels, in_strides=self.backbone.strides)
         last = self.neck or self.backbone
         self.head = HEADS.build(
             head,
@@ -71,9 +69,7 @@ class SingleStageDetector(Model):
     def predict_with_losses(self, batch: Batch) -> tuple[list[Detections], dict[str, Tensor]]:
         data = self.data_preprocessor(batch)
         out = self(data["inputs"])
-        return _in_original_pixels(self.select(self.head.decode(out)), batch), self.head.loss(
-            out, data["targets"]
-        )
+        return _in_original_pixels(self.select(self.head.decode(out)), batch), self.head.loss(out, data["targets"])
 
     def per_class_weights(self) -> list[str]:
         layers = tuple(f"head.{layer}." for layer in getattr(self.head, "class_layers", ()))

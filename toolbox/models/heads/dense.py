@@ -48,13 +48,9 @@ class DenseHead(nn.Module, ABC):
     def decode(self, out: Any) -> Candidates: ...
 
 
-def tower(
-    in_channels: Sequence[int], width: int | None, depth: int, norm_cfg: Spec | None
-) -> tuple[nn.Module, int]:
+def tower(in_channels: Sequence[int], width: int | None, depth: int, norm_cfg: Spec | None) -> tuple[nn.Module, int]:
     """A stack of 3x3 convolutions that all levels share, and the channels that come out of it."""
-    require(
-        len(set(in_channels)) == 1, f"the head needs maps of one width, not {tuple(in_channels)}. Add a neck"
-    )
+    require(len(set(in_channels)) == 1, f"the head needs maps of one width, not {tuple(in_channels)}. Add a neck")
     channels, layers = in_channels[0], nn.Sequential()
     for _ in range(depth):
         layers.append(block := conv_block(channels, width or channels, 3, norm_cfg=norm_cfg))
@@ -80,11 +76,7 @@ def build_coder(spec: Spec, box_type: BoxType, reference: str) -> Coder:
     coder = CODERS.build(spec, box_type=box_type)
     if (coder.box_type, coder.reference) != (box_type, reference):
         kinds = {name: CODERS.get(name) for name in CODERS.names()}
-        fitting = [
-            n
-            for n, c in kinds.items()
-            if (getattr(c, "box_type", None), c.reference) == (box_type, reference)
-        ]
+        fitting = [n for n, c in kinds.items() if (getattr(c, "box_type", None), c.reference) == (box_type, reference)]
         raise InputError(
             f"{place_of(spec, 'bbox_coder')}: this head needs a coder of {box_type.name} boxes from {reference},"
             f" which {spec['type']} is not. Use {' or '.join(fitting)}, or change model.box_type."
@@ -95,7 +87,5 @@ def build_coder(spec: Spec, box_type: BoxType, reference: str) -> Coder:
 def build_sigmoid_loss(spec: Spec) -> nn.Module:
     loss = LOSSES.build(spec)
     if not getattr(loss, "use_sigmoid", True):
-        raise InputError(
-            f"{place_of(spec, 'loss')}: this head has no background class. Set use_sigmoid=True."
-        )
+        raise InputError(f"{place_of(spec, 'loss')}: this head has no background class. Set use_sigmoid=True.")
     return loss

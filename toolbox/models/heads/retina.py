@@ -72,9 +72,7 @@ class RetinaHead(dense.DenseHead):
         count = share_of_total(positives.weight.sum())
         classes = self.loss_cls(out.logits, match.one_hot(self.num_classes)).sum(2)  # [B, N]
         anchors = positives.of_priors(out.priors.boxes)
-        boxes = box_loss(
-            self.loss_bbox, self.coder, anchors, positives.of(out.codes), positives.of(match.boxes)
-        )
+        boxes = box_loss(self.loss_bbox, self.coder, anchors, positives.of(out.codes), positives.of(match.boxes))
         return {
             "loss_cls": (classes * ~match.ignored).sum() / count,
             "loss_bbox": (boxes * positives.weight).sum() / count,

@@ -66,9 +66,7 @@ def _checked(spec: Spec, name: str, known: dict[str, Any], common: Sequence[str]
     # mmcv imports whatever dotted name it is given, and a config may come from a stranger's checkpoint.
     place, kind = place_of(spec, name), str(spec.get("type"))
     if kind not in known:
-        raise InputError(
-            f"{place}: the type is one of {', '.join(known)}, not {kind!r}.{did_you_mean(kind, known)}"
-        )
+        raise InputError(f"{place}: the type is one of {', '.join(known)}, not {kind!r}.{did_you_mean(kind, known)}")
     allowed = [*common, *known[kind]]
     for key in spec:
         if key not in allowed:

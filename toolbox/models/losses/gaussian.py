@@ -35,6 +35,4 @@ class KLDLoss(nn.Module):
         shift = along.square() / true_w + across.square() / true_h
         trace = (1 - turned) * (w / true_w + h / true_h) + turned * (h / true_w + w / true_h)
         divergence = ((shift + trace - (w / true_w).log() - (h / true_h).log()) / 2 - 1).clamp(min=1e-7)
-        return self.loss_weight * (
-            1 - 1 / (self.tau + (divergence.sqrt() if self.sqrt else divergence).log1p())
-        )
+        return self.loss_weight * (1 - 1 / (self.tau + (divergence.sqrt() if self.sqrt else divergence).log1p()))

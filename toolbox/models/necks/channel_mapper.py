@@ -22,9 +22,7 @@ class ChannelMapper(nn.Module):
         norm_cfg: Spec | None = None,
     ) -> None:
         super().__init__()
-        self.convs = nn.ModuleList(
-            conv_block(c, out_channels, kernel_size, norm_cfg=norm_cfg) for c in in_channels
-        )
+        self.convs = nn.ModuleList(conv_block(c, out_channels, kernel_size, norm_cfg=norm_cfg) for c in in_channels)
         self.out_channels, self.strides = (out_channels,) * len(in_channels), tuple(in_strides)
 
     def forward(self, maps: Sequence[Tensor]) -> tuple[Tensor, ...]:

@@ -63,7 +63,5 @@ class FPN(nn.Module):
             elif level == len(merged):
                 outs.append(self.fpn_convs[level](maps[-1] if self.extra_from == "on_input" else outs[-1]))
             else:
-                outs.append(
-                    self.fpn_convs[level](outs[-1].relu() if self.relu_before_extra_convs else outs[-1])
-                )
+                outs.append(self.fpn_convs[level](outs[-1].relu() if self.relu_before_extra_convs else outs[-1]))
         return tuple(outs)

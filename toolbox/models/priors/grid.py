@@ -79,9 +79,7 @@ class AnchorGenerator(PriorGenerator):
         angles: Sequence[float] = (0,),
         center_offset: float = 0.0,
     ) -> None:
-        require(
-            ratios and min(*ratios, octave_base_scale, scales_per_octave) > 0, "ratios and scales are above 0"
-        )
+        require(ratios and min(*ratios, octave_base_scale, scales_per_octave) > 0, "ratios and scales are above 0")
         require(angles and (box_type is ROTATED or not any(angles)), "angles need model.box_type='rotated'")
         scales = [octave_base_scale * 2 ** (step / scales_per_octave) for step in range(scales_per_octave)]
         shapes = [

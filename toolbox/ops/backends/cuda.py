@@ -54,9 +54,7 @@ def fill_iou(a: tl.tensor, b: tl.tensor, out: tl.tensor, rows: tl.tensor, column
 
 
 @triton.jit(do_not_specialize=["start", "stop"])
-def settle_block(
-    boxes: tl.tensor, alive: tl.tensor, limit: tl.tensor, start: tl.tensor, stop: tl.tensor
-) -> None:
+def settle_block(boxes: tl.tensor, alive: tl.tensor, limit: tl.tensor, start: tl.tensor, stop: tl.tensor) -> None:
     """Greedy NMS among the block of boxes at ``start``."""
     index = start + tl.arange(0, NMS_BLOCK)
     i, j = index[:, None], index[None, :]
@@ -73,9 +71,7 @@ def settle_block(
 
 
 @triton.jit(do_not_specialize=["start", "stop"])
-def drop_covered(
-    boxes: tl.tensor, alive: tl.tensor, limit: tl.tensor, start: tl.tensor, stop: tl.tensor
-) -> None:
+def drop_covered(boxes: tl.tensor, alive: tl.tensor, limit: tl.tensor, start: tl.tensor, stop: tl.tensor) -> None:
     """Drop the boxes of one later block that a survivor of the block at ``start`` covers."""
     settled = start + tl.arange(0, NMS_BLOCK)
     later = settled + (tl.program_id(0) + 1) * NMS_BLOCK
@@ -87,9 +83,7 @@ def drop_covered(
 
 
 @triton.jit
-def _iou(
-    a: tl.tensor, i: tl.tensor, a_count: tl.tensor, b: tl.tensor, j: tl.tensor, b_count: tl.tensor
-) -> tl.tensor:
+def _iou(a: tl.tensor, i: tl.tensor, a_count: tl.tensor, b: tl.tensor, j: tl.tensor, b_count: tl.tensor) -> tl.tensor:
     """IoU of boxes ``a[i]`` and ``b[j]``, for indices that broadcast. It is 0 past the end of either."""
     ax, ay, w, h, a_cos, a_sin = _load_boxes(a, i, a_count)
     bx, by, bw, bh, b_cos, b_sin = _load_boxes(b, j, b_count)
@@ -130,9 +124,7 @@ def _load_boxes(boxes: tl.tensor, index: tl.tensor, count: tl.tensor) -> tuple[t
 
 
 @triton.jit
-def _edge_integral(
-    x0: tl.tensor, y0: tl.tensor, x1: tl.tensor, y1: tl.tensor, w: tl.tensor, h: tl.tensor
-) -> tl.tensor:
+def _edge_integral(x0: tl.tensor, y0: tl.tensor, x1: tl.tensor, y1: tl.tensor, w: tl.tensor, h: tl.tensor) -> tl.tensor:
     ya, yb = _limit(y0, h), _limit(y1, h)
     slope = (x1 - x0) / tl.where(tl.abs(y1 - y0) < TINY, 1.0, y1 - y0)
     xa, xb = x0 + (ya - y0) * slope, x1 + (yb - y1) * slope

@@ -117,9 +117,7 @@ def rotated_survivors(boxes: Tensor, class_sizes: list[int], threshold: float) -
     return kept
 
 
-def pool_rotated(
-    features: Tensor, images: Tensor, boxes: Tensor, size: tuple[int, int], sampling_ratio: int
-) -> Tensor:
+def pool_rotated(features: Tensor, images: Tensor, boxes: Tensor, size: tuple[int, int], sampling_ratio: int) -> Tensor:
     """Each bin is a weighted sum of pixels, which ``embedding_bag`` forms without storing the samples."""
     _, channels, height, width = features.shape
     rows, columns = size

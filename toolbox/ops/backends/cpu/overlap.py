@@ -50,9 +50,7 @@ def rotated_survivors(boxes: Tensor, class_sizes: list[int], threshold: float) -
         kept[run] = _survivors(ranked[run][by_x], places, ranked.dtype.type(threshold))[places]
 
     edges = itertools.accumulate(class_sizes, initial=0)
-    in_parallel(
-        suppress, [slice(start, stop) for start, stop in itertools.pairwise(edges) if stop > start + 1]
-    )
+    in_parallel(suppress, [slice(start, stop) for start, stop in itertools.pairwise(edges) if stop > start + 1])
     return torch.from_numpy(kept)
 
 
@@ -166,9 +164,7 @@ def _compare(
 
 
 @inlined
-def _iou(
-    w: float, h: float, bw: float, bh: float, centre: tuple[float, float], turn: tuple[float, float]
-) -> float:
+def _iou(w: float, h: float, bw: float, bh: float, centre: tuple[float, float], turn: tuple[float, float]) -> float:
     """IoU of ``[-w, w] x [-h, h]`` and a box with half sides ``bw, bh``, turned by ``(cos, sin)``."""
     (x, y), (cos, sin) = centre, turn
     ux, uy, vx, vy = bw * cos, bw * sin, -bh * sin, bh * cos

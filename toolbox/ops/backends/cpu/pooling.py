@@ -13,9 +13,7 @@ from torch import Tensor
 from toolbox.ops.backends.cpu.runtime import in_parallel, inlined, kernel, spans
 
 
-def pool_rotated(
-    features: Tensor, images: Tensor, boxes: Tensor, size: tuple[int, int], sampling_ratio: int
-) -> Tensor:
+def pool_rotated(features: Tensor, images: Tensor, boxes: Tensor, size: tuple[int, int], sampling_ratio: int) -> Tensor:
     return _pool(features, images.contiguous(), boxes.double(), list(size), sampling_ratio)
 
 
