@@ -2,7 +2,7 @@
 
 import functools
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from importlib import import_module
 from importlib.metadata import entry_points
 from typing import Any
@@ -28,10 +28,11 @@ class Registry(mmengine.registry.Registry):
     mmengine's own imports any dotted name that it is given, which would let a checkpoint run code.
     """
 
-    def __init__(self, name: str, singular: str, location: str) -> None:
+    def __init__(self, name: str, singular: str, location: str, provides: Sequence[str] = ()) -> None:
         super().__init__(name, scope="toolbox")
         self._singular = singular
         self._location = location
+        self._provides = provides
         KINDS[name] = self
 
     def names(self) -> list[str]:
@@ -60,7 +61,20 @@ class Registry(mmengine.registry.Registry):
         """Build `cfg["type"]`. It receives those of `inferred` that it has a parameter for."""
         target = self.lookup(cfg)
         arguments = Section({key: value for key, value in cfg.items() if key != "type"})
-        return call_with(target, arguments, place_of(cfg, cfg["type"]), **inferred)
+        place = place_of(cfg, cfg["type"])
+        part = call_with(target, arguments, place, **inferred)
+        if missing := [name for name in self._provides if not hasattr(part, name)]:
+            raise InputError(
+                f"{place}: {cfg['type']} has no {' or '.join(missing)}, which a {self._singular} needs."
+                " docs/architecture.md names the base class of each kind."
+            )
+        return part
+
+    def _register_module(self, module: Any, module_name: Any = None, force: bool = False) -> None:
+        # Our own parts come first, so that `force` replaces one and a clash is reported where it is made.
+        if not module.__module__.startswith(("toolbox.", "torch.", "mmengine.")):
+            import_module(self._location)
+        super()._register_module(module, module_name, force)
 
     def _load(self) -> None:
         import_module(self._location)
@@ -84,18 +98,19 @@ def _load_plugins() -> None:
 
 
 MODELS = Registry("models", "model", "toolbox.models")
-BACKBONES = Registry("backbones", "backbone", "toolbox.models")
-NECKS = Registry("necks", "neck", "toolbox.models")
-HEADS = Registry("heads", "head", "toolbox.models")
-ASSIGNERS = Registry("assigners", "assigner", "toolbox.models")
-CODERS = Registry("coders", "coder", "toolbox.models")
+BACKBONES = Registry("backbones", "backbone", "toolbox.models", ["out_channels", "strides"])
+NECKS = Registry("necks", "neck", "toolbox.models", ["out_channels", "strides"])
+HEADS = Registry("heads", "head", "toolbox.models", ["loss", "decode"])
+ASSIGNERS = Registry("assigners", "assigner", "toolbox.models", ["assign", "__call__"])
+SAMPLERS = Registry("samplers", "sampler of proposals", "toolbox.models")
+CODERS = Registry("coders", "coder", "toolbox.models", ["encode", "decode", "code_size", "box_type", "reference"])
 PRIORS = Registry("priors", "prior generator", "toolbox.models")
 LOSSES = Registry("losses", "loss", "toolbox.models")
 DATASETS = Registry("datasets", "dataset", "toolbox.data.detection")
-TRANSFORMS = Registry("transforms", "transform", "toolbox.data.transforms")
+TRANSFORMS = Registry("transforms", "transform", "toolbox.data.transforms", ["output_size", "per_batch"])
 FORMATS = Registry("formats", "format", "toolbox.data.formats")
 METRICS = Registry("metrics", "metric", "toolbox.evaluation")
-HOOKS = Registry("hooks", "hook", "toolbox.engine.hooks")
+HOOKS = Registry("hooks", "hook", "toolbox.engine.hooks", ["priority", "get_triggered_stages"])
 OPTIMIZERS = Registry("optimizers", "optimizer", "toolbox.engine.optim")
 OPTIM_WRAPPERS = Registry("optim_wrappers", "optimizer wrapper", "toolbox.engine.optim")
 PARAM_SCHEDULERS = Registry("schedulers", "scheduler", "toolbox.engine.optim")

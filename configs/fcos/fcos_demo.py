@@ -21,5 +21,5 @@ val_dataloader = dict(batch_size=16, dataset=dict(pipeline=[resize]))
 
 global_batch_size = 16
 train_cfg = dict(max_iters=900, val_interval=300)
-optim_wrapper = dict(optimizer=dict(lr=6e-3), paramwise_cfg=dict(custom_keys=None))
+optim_wrapper = dict(optimizer=dict(lr=4e-3), paramwise_cfg=dict(custom_keys=None))
 default_hooks = dict(logger=dict(interval=50), checkpoint=dict(interval=300))

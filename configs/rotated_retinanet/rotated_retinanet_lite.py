@@ -1,18 +1,9 @@
-"""Rotated RetinaNet that trains in a quarter of an hour on a CPU."""
+"""Rotated RetinaNet that trains in minutes on a CPU."""
 
-_base_ = [
-    "../retinanet/retinanet_lite.py",
-    "../_base_/models/r18_lite_aerial.py",
-    "../_base_/datasets/lite_rotated.py",
-]
+_base_ = ["../retinanet/retinanet_lite.py", "../_base_/lite_rotated.py"]
 
+# ATSS finds positives for thin objects at any angle, so one square anchor at each place is enough.
 model = dict(
-    box_type="rotated",
-    head=dict(
-        anchor_generator=dict(scales_per_octave=1, ratios=[0.4], angles=[-45, 0, 45, 90]),
-        loss_bbox=dict(type="KLDLoss", loss_weight=4.0),
-    ),
-    train_cfg=dict(assigner=dict(type="ATSSAssigner", topk=24, match_low_quality=True)),
-    test_cfg=dict(nms=dict(iou_threshold=0.1)),
+    head=dict(anchor_generator=dict(octave_base_scale=4, scales_per_octave=1, ratios=[1])),
+    train_cfg=dict(assigner=dict(type="ATSSAssigner", match_low_quality=True)),
 )
-train_cfg = dict(max_iters=1100, val_interval=550)

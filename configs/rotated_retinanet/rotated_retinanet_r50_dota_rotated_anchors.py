@@ -10,7 +10,9 @@ model = dict(
     train_cfg=dict(assigner=dict(match_enclosing=False)),
 )
 optim_wrapper = dict(
-    paramwise_cfg=dict(bias_decay_mult=0, bias_grad_mult=2),
+    paramwise_cfg=dict(
+        bias_decay_mult=0, bias_grad_mult=2, custom_keys=dict(neck=dict(grad_mult=3), head=dict(grad_mult=3))
+    ),
     clip_grad=dict(type="tensor_norm", max_norm=10),
 )
 custom_hooks = [dict(type="EMAHook", momentum=0.0001)]

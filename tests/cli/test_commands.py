@@ -11,6 +11,7 @@ import zipfile
 from contextlib import suppress
 from pathlib import Path
 
+import cv2
 import numpy as np
 import pytest
 from PIL import Image
@@ -18,6 +19,7 @@ from runs import TINY, as_flags, finish, start, stored
 
 import toolbox
 from toolbox.data.synthetic import write_scenes
+from toolbox.data.tiling import Tiling
 
 ROOT = Path(__file__).parents[2]
 
@@ -109,8 +111,78 @@ def test_without_a_validation_split_test_scores_the_same_held_out_tenth(tbx, tmp
     data = write_scenes(tmp_path / "data", {"train": 20}, size=(64, 64))
     status, _, errors = tbx("train", TINY, "--data", data, "--work-dir", tmp_path / "run", "--iters", 20)
     assert status == 0 and "held out: 2 image" in errors
-    output = tbx("test", tmp_path / "run/last.pth", "--data", data, "--json")[1]
-    assert json.loads(output) == json.loads((tmp_path / "run/metrics.json").read_text())
+    for same in (data, shutil.copytree(data, tmp_path / "copy"), data / "annotations/instances_train.json"):
+        output = tbx("test", tmp_path / "run/last.pth", "--data", same, "--json")[1]
+        assert json.loads(output) == json.loads((tmp_path / "run/metrics.json").read_text())
+    other = write_scenes(tmp_path / "other", {"test": 3}, size=(64, 64))
+    assert ": 3 images" in tbx("test", tmp_path / "run/last.pth", "--data", other)[2]
+
+
+def test_a_run_with_parts_of_its_own_runs_again_from_anywhere(scenes, tmp_path):
+    (tmp_path / "project/experiments").mkdir(parents=True)
+    (tmp_path / "project/parts.py").write_text(
+        "from toolbox.registry import NECKS\n"
+        "@NECKS.register_module(name=['FPN', 'MyNeck'], force=True)\n"
+        "class MyNeck:\n"
+        "    def __new__(cls, in_channels, in_strides, **settings):\n"
+        "        from toolbox.models.necks import FPN\n"
+        "        return FPN(in_channels, in_strides, **settings)\n"
+    )
+    base = f"_base_ = {TINY!r}\ncustom_imports = dict(imports=['parts'])\nmodel = dict(neck=dict(type='MyNeck'))"
+    (tmp_path / "project/base.py").write_text(base)
+    (tmp_path / "project/experiments/a.py").write_text("_base_ = '../base.py'")
+    finish(start("train", "project/experiments/a.py", "--data", scenes, "--iters", 1, cwd=tmp_path))
+    run = tmp_path / "work_dirs/a"
+    with_config, alone = start("test", run / "config.py", run / "last.pth"), start("test", run / "last.pth")
+    finish(with_config)
+    assert "add `--import parts`" in finish(alone, status=2)[0][1]
+
+
+def test_a_config_that_holds_only_some_sections_tests_with_the_rest_of_the_checkpoints(tbx, trained, tmp_path):
+    (tmp_path / "metric.py").write_text("val_evaluator = dict(type='VOCMetric')")
+    metrics = json.loads(tbx("test", tmp_path / "metric.py", trained.checkpoint, "--json")[1])
+    assert metrics["mAP"] == trained.metrics["mAP"] and "voc07_AP50" in metrics
+
+
+def test_tiles_are_predicted_as_images_of_their_own_and_put_back_in_place(trained, scenes):
+    images = [np.asarray(Image.open(file))[:, :64] for file in sorted(scenes.glob("val/*.jpg"))]
+    predictor = toolbox.load(trained.checkpoint)
+    (merged,) = predictor(np.hstack(images), 0.1, tile=Tiling(64, overlap=0))
+    expected = [r.boxes + np.array([64 * i, 0, 64 * i, 0]) for i, r in enumerate(predictor(images, 0.1))]
+    assert len(merged) > 5
+    assert np.array(sorted(merged.boxes.tolist())) == pytest.approx(
+        np.array(sorted(np.concatenate(expected).tolist())), abs=1e-2
+    )
+
+
+@pytest.mark.long
+def test_tiled_prediction_of_a_20000_pixel_image_takes_under_4_gb(tmp_path):
+    data = write_scenes(tmp_path / "data", {"train": 8, "val": 1}, size=(500, 500), rotated=True)
+    small = {"model.box_type": "rotated", "model.head.loss_bbox.type": "KLDLoss"}
+    run = toolbox.train(TINY, data, tmp_path / "run", cfg_options=small, iters=30)
+    scene = cv2.imread(str(next(data.glob("val/images/*"))))
+    cv2.imwrite(str(tmp_path / "large é.jpg"), np.tile(scene, (40, 40, 1)))
+    full_size = as_flags({"val_dataloader.dataset.pipeline": [], "val_dataloader.batch_size": 4})
+    arguments = [
+        run.checkpoint,
+        tmp_path / "large é.jpg",
+        "--tile",
+        1024,
+        "--score-thr",
+        0.1,
+        "--out",
+        tmp_path / "out",
+    ]
+    measured = (
+        "import sys; from toolbox.cli import main; assert main(sys.argv[1:]) == 0;"
+        "print(next(line for line in open('/proc/self/status') if 'VmHWM' in line))"
+    )
+    output = subprocess.check_output(
+        [sys.executable, "-c", measured, "predict", *map(str, arguments), *full_size], text=True
+    )
+    print(output)
+    assert int(output.split()[-2]) * 1024 < 4e9
+    assert len(json.loads((tmp_path / "out/predictions.jsonl").read_text())["detections"]) > 1000
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from toolbox.config import config_text, load_config, parse_overrides
 from toolbox.engine.recipe import Recipe
 from toolbox.errors import InputError
-from toolbox.registry import LOSSES
+from toolbox.registry import LOSSES, NECKS
 
 BASE = '_base_ = "toolbox::fcos/fcos_lite.py"\n'
 
@@ -99,7 +99,7 @@ def test_a_faulty_file_is_refused_with_its_place(write, text, message):
         ("model.neck.out_channels=wide", "model.neck.out_channels: expected a whole number, got 'wide'"),
         ("model.box_type=rotatd", "Did you mean 'rotated'"),
         ("model.box_type=rotated", "model.head.loss_bbox: GIoULoss is for horizontal boxes"),
-        ("model.head.bbox_coder.type=DeltaXYWHBBoxCoder", "bbox_coder: .* Use DistancePointBBoxCoder"),
+        ("model.head.bbox_coder.type=ElongationCoder", "bbox_coder: .* or DistancePointBBoxCoder"),
         ("model.test_cfg.nms.iou_treshold=0.5", "model.test_cfg.nms.iou_treshold: .* 'iou_threshold'"),
         ("model.train_cfg.assigner.type=ATSAssigner", "Did you mean 'ATSSAssigner'"),
         ("optim_wrapper.optimizer.lrr=1", "optim_wrapper.optimizer.lrr: AdamW has no .* Did you mean 'lr'"),
@@ -208,3 +208,30 @@ def test_custom_imports_finds_a_module_beside_the_config(write, monkeypatch):
     write(module, "beside_the_config.py")
     load_config(write(BASE + "custom_imports = dict(imports=['beside_the_config'])"))
     assert LOSSES.build({"type": "LossBesideTheConfig", "loss_weight": 3}).loss_weight == 3
+
+
+def test_delete_works_in_a_later_base(write):
+    write("model = dict(neck=dict(_delete_=True, type='ChannelMapper'))", "neck.py")
+    config = load_config(write('_base_ = ["toolbox::fcos/fcos_lite.py", "neck.py"]'))
+    assert config["model"]["neck"] == {"type": "ChannelMapper"}
+
+
+def test_mmdetections_keys_for_what_we_do_are_accepted():
+    options = {
+        "model.head.center_sampling": False,
+        "model.neck.add_extra_convs": True,
+        "model.backbone.style": "pytorch",
+        "model.data_preprocessor.type": "DetDataPreprocessor",
+        "train_cfg.type": "IterBasedTrainLoop",
+        "train_dataloader.persistent_workers": False,
+        "optim_wrapper.optimizer.foreach": True,
+    }
+    recipe = Recipe(load_config("fcos_demo", options))
+    recipe.check()
+    assert recipe.model({"classes": ["a"]}).head.assigner.center_sampling is False
+
+
+def test_a_part_that_lacks_its_interface_is_named():
+    NECKS.register_module(name="Bare", module=type("Bare", (), {}))
+    with pytest.raises(InputError, match="model.neck: Bare has no out_channels or strides"):
+        Recipe(load_config("fcos_demo", {"model.neck": {"_delete_": True, "type": "Bare"}})).check()

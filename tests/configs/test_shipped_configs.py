@@ -42,7 +42,7 @@ def built(request):
 def test_every_family_has_a_lite_recipe_a_full_one_and_a_readme():
     for folder in {file.parent for file in shipped_configs().values()}:
         assert (folder / f"{folder.name}_lite.py").exists()
-        assert list(folder.glob(f"{folder.name}_r50_*.py"))
+        assert [file for file in folder.glob("*.py") if not file.stem.endswith(("_lite", "_demo"))]
         assert all(file.stem in (folder / "README.md").read_text() for file in folder.glob("*.py"))
 
 
@@ -61,14 +61,15 @@ def test_a_step_gives_every_trainable_parameter_a_finite_gradient(built, counts)
     optimizer.backward(sum(losses.values()))
 
     assert all(loss.isfinite() for loss in losses.values())
-    assert losses["loss_cls"] > 0
-    assert (losses["loss_bbox"] > 0) == any(counts)
+    assert sum(losses.values()) > 0
+    assert all((loss > 0) == any(counts) for name, loss in losses.items() if "box" in name)
     trainable = {name: p for name, p in model.named_parameters() if p.requires_grad}
     assert [name for name, p in trainable.items() if p.grad is None or not p.grad.isfinite().all()] == []
-    before = model.head.cls_convs[0].conv.weight.clone()
+    steepest = max(trainable.values(), key=lambda p: p.grad.norm())
+    before = steepest.clone()
     optimizer.step()
     optimizer.zero_grad()
-    assert not torch.equal(before, model.head.cls_convs[0].conv.weight)
+    assert not torch.equal(before, steepest)
 
 
 class HostTensors(TorchDispatchMode):

@@ -139,6 +139,7 @@ def test_a_checkpoint_predicts_without_its_pretrained_weights_or_its_custom_loss
         model = checkpoint["config"]["model"]
         model["backbone"]["init_cfg"] = {"type": "Pretrained", "checkpoint": "absent.pth"}
         model["head"]["loss_cls"] = {"type": "SomebodysLoss"}
+        checkpoint["state_dict"]["head.loss_cls.class_weights"] = torch.ones(4)
         checkpoint["config"]["train_dataloader"]["dataset"]["pipeline"] = [{"type": "SomebodysTransform"}]
 
     assert toolbox.evaluate(altered(trained, tmp_path / "a.pth", change)) == trained.metrics

@@ -10,10 +10,11 @@ from runs.probes import Call, Crash
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import toolbox
+from toolbox.engine.dashboards import TensorboardVisBackend
 from toolbox.engine.history import History
 from toolbox.errors import InputError, ToolboxError
 from toolbox.evaluation import CocoMetric
-from toolbox.registry import HOOKS, METRICS
+from toolbox.registry import HOOKS, METRICS, VISBACKENDS
 
 
 def train(scenes, folder, options, **arguments):
@@ -249,3 +250,62 @@ def test_memory_is_flat_over_20000_iterations(scenes, tmp_path):
     train(scenes, tmp_path, options, iters=20_000, batch_size=1)
     print("MB after each 1,000 iterations:", [round(value) for value in megabytes])
     assert max(megabytes[10:]) < 1.02 * max(megabytes[2:5])
+
+
+@HOOKS.register_module()
+class MMEngineIdioms(Hook):
+    seen = []
+
+    def after_train_iter(self, runner, batch_idx, data_batch=None, outputs=None):
+        hub = runner.message_hub
+        assert hub.get_scalar("train/loss").current() == pytest.approx(float(outputs["loss"]))
+        assert hub.get_scalar("train/lr").current() == runner.optim_wrapper.get_lr()["base_lr"][0]
+        self.seen.append((hub.get_info("epoch"), runner.cfg.model.head.type))
+
+    def before_val_iter(self, runner, batch_idx, data_batch=None):
+        self.seen.append(len(data_batch))
+
+
+def test_a_hook_written_for_mmengine_finds_what_it_expects(scenes, tmp_path):
+    train(scenes, tmp_path, {"custom_hooks": [{"type": "MMEngineIdioms"}]}, iters=5)
+    assert MMEngineIdioms.seen == [(0, "FCOSHead")] * 4 + [(1, "FCOSHead"), 2, 2, 1]
+
+
+@VISBACKENDS.register_module()
+class BrokenBackend(TensorboardVisBackend):
+    def add_scalars(self, *arguments):
+        raise ConnectionError("the server is down")
+
+
+def test_a_dashboard_that_fails_does_not_end_the_run(scenes, tmp_path, caplog):
+    train(scenes, tmp_path, {"visualizer.vis_backends": [{"type": "BrokenBackend"}]})
+    assert "BrokenBackend lost a record: the server is down" in caplog.text
+    assert stored(tmp_path)["meta"]["iter"] == 12
+
+
+def test_mlflow_gets_scalars_and_pictures(scenes, tmp_path, monkeypatch, caplog):
+    monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
+    monkeypatch.setenv("MLFLOW_ALLOW_FILE_STORE", "true")
+    mlflow = pytest.importorskip("mlflow")
+    result = train(scenes, tmp_path, {"visualizer.vis_backends": [{"type": "MLflowVisBackend"}]})
+    run = mlflow.last_active_run()
+    assert [metric.step for metric in mlflow.MlflowClient().get_metric_history(run.info.run_id, "train/loss")] == [
+        4,
+        8,
+        12,
+    ]
+    assert run.data.metrics["val/AP50"] == result.metrics["AP50"]
+    assert list(tmp_path.rglob("0_at_12.png")) and "lost a record" not in caplog.text
+
+
+def test_wandb_gets_scalars_and_pictures(scenes, tmp_path, monkeypatch, caplog):
+    for name, value in {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false", "WANDB_CONSOLE": "off"}.items():
+        monkeypatch.setenv(name, value)
+    for name in ("WANDB_CACHE_DIR", "WANDB_CONFIG_DIR", "WANDB_DATA_DIR"):
+        monkeypatch.setenv(name, str(tmp_path / "home"))
+    wandb = pytest.importorskip("wandb")
+    train(scenes, tmp_path / "run", {"visualizer.vis_backends": [{"type": "WandbVisBackend"}]})
+    wandb.teardown()
+    (records,) = tmp_path.glob("run/wandb/wandb/offline-run-*/*.wandb")
+    assert all(name in records.read_bytes() for name in (b"train/loss_cls", b"val/mAP", b"labels_and_predictions"))
+    assert "lost a record" not in caplog.text

@@ -11,10 +11,11 @@ import fsspec
 import pytest
 import torch
 from moto.server import ThreadedMotoServer
-from runs import HARD, TINY, as_flags, assert_identical, finish, free_port, start, stored, wait_for
+from runs import HARD, TINY, as_flags, assert_identical, finish, free_port, start, start_ranks, stored, wait_for
 from runs.probes import Call, Crash
 
 import toolbox.storage
+from toolbox.engine.mirror import Mirror
 from toolbox.errors import InputError, ToolboxError
 
 
@@ -169,6 +170,71 @@ def test_a_run_that_ends_during_an_outage_keeps_its_files_and_uploads_them_on_re
     assert remote_checkpoint(store)["meta"]["iter"] == 12
 
 
+def crashed_run(store, scenes):
+    with pytest.raises(Crash):
+        toolbox.train(TINY, scenes, f"{store.url}/run", cfg_options={"custom_hooks": [{"type": "Disturb", "at": 7}]})
+
+
+def test_a_download_that_is_cut_short_is_not_taken_for_the_run(store, scenes, monkeypatch, caplog):
+    crashed_run(store, scenes)
+    write = toolbox.storage.write_atomically
+
+    def full_disk(path, content):
+        if path.suffix == ".pth":
+            raise ToolboxError("no room")
+        write(path, content)
+
+    with monkeypatch.context() as patch, pytest.raises(ToolboxError, match="no room"):
+        patch.setattr(toolbox.storage, "write_atomically", full_disk)
+        toolbox.train(TINY, scenes, f"{store.url}/run", resume=True)
+    toolbox.train(TINY, scenes, f"{store.url}/run", resume=True)
+    assert "at iteration 6" in caplog.text
+
+
+def test_a_claim_that_never_arrived_costs_no_local_checkpoint(store, scenes, monkeypatch, caplog):
+    monkeypatch.setenv("TOOLBOX_STORAGE_PATIENCE", "0")
+    Call.action = lambda runner: runner.iter == 1 and store.stop()
+    with pytest.raises(ToolboxError, match="safe in"):
+        toolbox.train(TINY, scenes, f"{store.url}/run", cfg_options={"custom_hooks": [{"type": "Call"}]})
+    store.start()
+    with monkeypatch.context() as patch, pytest.raises(ToolboxError, match="no answer"):
+        patch.setattr(Mirror, "_upload", lambda *_: 1 / 0)
+        toolbox.train(TINY, scenes, f"{store.url}/run", resume=True)
+    toolbox.train(TINY, scenes, f"{store.url}/run", resume=True)
+    assert "at iteration 12" in caplog.text
+
+
+def test_what_a_file_speaks_for_is_uploaded_before_it(store, tmp_path, monkeypatch):
+    (folder := tmp_path / "local").mkdir()
+    (folder / "run.json").write_text('{"owner": "me", "status": "running"}')
+    mirror, arrived, upload = Mirror(folder, f"{store.url}/run", "me"), [], Mirror._upload
+
+    def finish_the_run_meanwhile(self, name, snapshot):
+        if not arrived:
+            (folder / "iter_2.pth").write_text("2")
+            (folder / "run.json").write_text('{"owner": "me", "status": "finished"}')
+        arrived.extend([name] * (snapshot is not None))
+        upload(self, name, snapshot)
+
+    monkeypatch.setattr(Mirror, "_upload", finish_the_run_meanwhile)
+    for name in ("last.pth", "best.pth"):
+        (folder / name).write_text("1")
+    mirror.wake()
+    wait_for(lambda: "last.pth" in arrived)
+    mirror.finish()
+    assert arrived == ["best.pth", "last.pth", "iter_2.pth", "run.json"]
+
+
+def test_no_rank_exits_before_a_stopped_runs_checkpoint_is_in_the_store(store, scenes):
+    flags = as_flags({"custom_hooks": [{"type": "Disturb", "at": 1, "signal": "SIGTERM"}]})
+    first, second = start_ranks(2, TINY, "--data", scenes, "--work-dir", f"{store.url}/run", *flags)
+    finish(second, status=1)
+    first.kill()  # as a launcher would
+    finish(first, status=None)
+    assert remote_checkpoint(store)["meta"]["iter"] == 2
+    assert json.loads(store.fs.cat(f"{store.url}/run/run.json"))["status"] == "stopped"
+
+
 def test_a_run_stops_writing_once_another_has_taken_its_folder(store, scenes):
     claim = json.dumps({"format_version": 1, "status": "running", "owner": "another"}).encode()
     Call.action = lambda runner: runner.iter == 0 and store.fs.pipe(f"{store.url}/run/run.json", claim)
@@ -176,11 +242,12 @@ def test_a_run_stops_writing_once_another_has_taken_its_folder(store, scenes):
         toolbox.train(TINY, scenes, f"{store.url}/run", cfg_options={"custom_hooks": [{"type": "Call"}]})
     assert store.fs.glob(f"{store.url}/run/*.pth") == []
     assert store.fs.cat(f"{store.url}/run/run.json") == claim
+    with pytest.raises(InputError, match="already holds a run"):
+        toolbox.train(TINY, scenes, f"{store.url}/run")
 
 
 def test_a_remote_run_can_be_watched(store, scenes, tbx):
-    with pytest.raises(Crash):
-        toolbox.train(TINY, scenes, f"{store.url}/run", cfg_options={"custom_hooks": [{"type": "Disturb", "at": 7}]})
+    crashed_run(store, scenes)
     status, output, _ = tbx("test", "--watch", f"{store.url}/run", "--json")
     assert (status, [json.loads(line)["iteration"] for line in output.splitlines()]) == (0, [3, 6])
     assert store.fs.glob(f"{store.url}/run/tensorboard/watch/events.*")

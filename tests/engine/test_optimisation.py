@@ -203,3 +203,14 @@ def test_warm_up_is_skipped_on_request_when_fine_tuning():
 def test_a_run_has_one_length():
     with pytest.raises(InputError, match="train_cfg: set one of max_iters"):
         rates([], {"max_iters": 8, "max_epochs": 2})
+
+
+def test_a_gradient_that_no_scale_cures_is_a_fault():
+    model = network()
+    optimizer = wrapper(model, dtype="float16")
+    optimizer.backward(loss_of(model))
+    faults = []
+    for _ in range(18):  # the scale starts at 2 ** 16 and halves each time
+        changes(model, optimizer, {"head.bias": math.nan}, torch.ones(()))
+        faults.append(bool(optimizer.faulted))
+    assert faults == [False] * 17 + [True]

@@ -21,7 +21,7 @@ from runs import (
     stored,
     wait_for,
 )
-from runs.probes import CountReads, Crash
+from runs.probes import Call, CountReads, Crash
 
 import toolbox
 from toolbox.errors import InputError, ToolboxError
@@ -217,3 +217,31 @@ def test_a_run_killed_at_random_moments_ends_as_an_unbroken_one(scenes, tmp_path
     finish(*launch(folder, workers=1))
     print(f"{processes} processes: {kills} kills, {during_writes} of them during a checkpoint write")
     assert_same_run(folder, tmp_path / "unbroken")
+
+
+def test_a_best_checkpoint_left_on_its_own_is_kept(scenes, unbroken, tmp_path):
+    shutil.copy(unbroken / "best.pth", tmp_path)
+    train(scenes, tmp_path, resume=True, iters=1)
+    assert [file.read_bytes() for file in tmp_path.glob("best_before_*.pth")] == [(unbroken / "best.pth").read_bytes()]
+
+
+def test_a_refused_resume_leaves_the_stored_config_alone(scenes, unbroken, tmp_path):
+    copy = shutil.copytree(unbroken, tmp_path / "copy")
+    with pytest.raises(InputError, match="the run to resume used AdamW"):
+        train(scenes, copy, resume=True, options={"optim_wrapper.optimizer.type": "SGD"})
+    assert (copy / "config.py").read_text() == (unbroken / "config.py").read_text()
+
+
+def test_a_hook_that_saves_inside_an_iteration_leaves_an_exact_checkpoint(scenes, unbroken, tmp_path):
+    Call.action = lambda runner: runner.iter == 6 and runner.save_checkpoint(runner.work_dir, "mine.pth")
+    with pytest.raises(Crash):
+        train(scenes, tmp_path, {"type": "Call"}, {"type": "Disturb", "at": 8})
+    assert stored(tmp_path, "mine.pth")["meta"]["iter"] == stored(tmp_path)["meta"]["iter"] == 7
+    train(scenes, tmp_path, resume=True)
+    assert_same_run(tmp_path, unbroken)
+
+
+def test_a_worker_without_shared_memory_gives_an_error_and_no_hang(scenes, tmp_path):
+    options = {"train_dataloader.num_workers": 1, "train_dataloader.dataset.pipeline": [{"type": "NoSharedMemory"}]}
+    with pytest.raises(ToolboxError, match="Enlarge /dev/shm"):
+        train(scenes, tmp_path, options=options)

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from torchvision.models.detection._utils import BoxCoder
 
 from toolbox.models import coders
+from toolbox.models.losses import KLDLoss
 from toolbox.models.priors import AnchorGenerator, MlvlPointGenerator
 from toolbox.structures import HORIZONTAL, ROTATED
 
@@ -24,7 +25,7 @@ def test_decoding_undoes_encoding(name, box, anchor):
     codes = coder.encode(reference, box)
     assert coder.box_type.overlaps(coder.decode(reference, codes), box).item() > 0.999
     assert codes.shape == (1, coder.code_size)
-    assert coder.box_type is HORIZONTAL or abs(codes[0, 4]) <= math.pi / 4 + 1e-5
+    assert ("Angle" not in name and "XYWHT" not in name) or abs(codes[0, 4]) <= math.pi / 4 + 1e-5
 
 
 def test_deltas_equal_torchvision():
@@ -75,3 +76,14 @@ def test_priors_are_cached_by_size_in_bounded_memory():
     for width in range(4, 4 + generator.CACHED_SIZES):
         generator([torch.zeros(1, 1, 2, width), MAPS[1]])
     assert generator(MAPS) is not first
+
+
+def test_elongation_has_one_code_for_a_box_and_a_gradient_at_a_square():
+    coder, anchor = coders.ElongationCoder(), torch.tensor([0.0, 0, 20, 20, 0])
+    for box in ([5, -10, 80, 20, math.pi / 4], [5, -10, 20, 80, -math.pi / 4], [5, -10, 80, 20, 5 * math.pi / 4]):
+        codes = coder.encode(anchor, torch.tensor(box))
+        assert codes.tolist() == pytest.approx([1, -2, math.log(2), 0, math.log(4)], abs=1e-5)
+
+    codes = torch.zeros(5, requires_grad=True)
+    KLDLoss()(coder.decode(anchor, codes), torch.tensor([0, 0, 40, 10, math.pi / 4])).backward()
+    assert codes.grad[4] < -0.05 and abs(codes.grad[3]) < 0.01

@@ -7,6 +7,7 @@ import torchvision.ops
 from torch.distributions import MultivariateNormal, kl_divergence
 
 from toolbox import ops
+from toolbox.errors import InputError
 from toolbox.models.coders import DeltaXYWHTRBBoxCoder
 from toolbox.models.losses import box_loss
 from toolbox.registry import LOSSES
@@ -133,3 +134,8 @@ def test_a_predicted_box_of_no_width_gives_a_finite_loss_and_gradient(name, pred
     value = loss(name)(boxes, torch.tensor([truth], dtype=torch.float32))
     value.backward()
     assert value.isfinite().all() and boxes.grad.isfinite().all()
+
+
+def test_a_loss_that_reduces_is_refused():
+    with pytest.raises(InputError, match="MSELoss returns one number"):
+        box_loss(torch.nn.MSELoss(), DeltaXYWHTRBBoxCoder(), rotated(2), torch.zeros(2, 5), rotated(2))

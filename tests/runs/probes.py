@@ -103,3 +103,14 @@ class CountReads(Transform):
     def __call__(self, sample, rng):
         CountReads.reads += 1
         return sample
+
+
+@TRANSFORMS.register_module()
+class NoSharedMemory(Transform):
+    """For a worker alone: shared memory is a file, and from here on no file can grow."""
+
+    def __call__(self, sample, rng):
+        import resource
+
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
+        return sample

@@ -46,13 +46,17 @@ class Evaluation:
         self.device = choose_device(device)
         self._recipe: Recipe | None = None
 
-    def __call__(self, checkpoint: Checkpoint, source: str) -> Scores:
+    def open(self, checkpoint: Checkpoint) -> Recipe:
         if self._recipe is None:
             self._recipe = Recipe(self._settings(checkpoint))
             self.scorer = self._recipe.scorer()
             self._facts = self.scorer.dataset.open_for_testing(checkpoint["facts"], self._recipe.training_dataset())
             self.scorer.cap_samples()
-        return self.scorer(restore_model(self._recipe, checkpoint, self._facts, source, self.device))
+        return self._recipe
+
+    def __call__(self, checkpoint: Checkpoint, source: str) -> Scores:
+        recipe = self.open(checkpoint)
+        return self.scorer(restore_model(recipe, checkpoint, self._facts, source, self.device))
 
     def _settings(self, checkpoint: Checkpoint) -> dict[str, Any]:
         if self.config is None:
@@ -60,8 +64,10 @@ class Evaluation:
             settings = stored_config(checkpoint, {"val_cfg.max_samples": None} | self.options)
         else:
             settings = load_config(self.config, {"val_cfg.max_samples": None} | self.options)
+            # A config that holds only some sections, such as the model, takes the rest from the checkpoint.
+            settings |= {key: value for key, value in checkpoint["config"].items() if settings.get(key, 0) is None}
         trained_on = checkpoint["config"]["train_dataloader"]["dataset"]
-        if not settings["train_dataloader"]["dataset"].get("data_root"):
+        if self.data is not None or not settings["train_dataloader"].get("dataset", {}).get("data_root"):
             settings = apply_overrides(settings, {"train_dataloader.dataset": _data_keys(trained_on)})
         chosen: dict[str, Any] = {}
         if self.data is not None:

@@ -11,7 +11,7 @@ from PIL import Image
 
 from toolbox import storage
 from toolbox.apis.restoring import restore_model, stored_config
-from toolbox.arguments import Spec
+from toolbox.arguments import Spec, call_with
 from toolbox.data.images import read_image
 from toolbox.data.tiling import Tiling
 from toolbox.data.transforms import Pipeline
@@ -67,22 +67,23 @@ class Prediction:
 class Predictor:
     """Call it with paths, PIL images or RGB arrays, or with one of them. It returns a list, with a result for each."""
 
-    def __init__(self, inference: Inference, classes: Sequence[str], lowest_score: float) -> None:
-        self.model, self.classes = inference.model, tuple(classes)
-        self.batch_size = inference.batch_size
-        self._inference, self._lowest_score = inference, lowest_score
+    def __init__(self, inference: Inference, classes: Sequence[str], tiling: Tiling | None) -> None:
+        self.model, self.classes, self.batch_size = inference.model, tuple(classes), inference.batch_size
+        self.tiling = tiling  # as in the run's validation
+        self._inference, self._lowest_score = inference, self.model.select.score_thr
 
     def __call__(
         self,
         images: ImageSource | Iterable[ImageSource],
-        score_thr: float = SCORE_THR,
+        score_thr: float | None = None,
         tile: int | Tiling | None = None,
     ) -> list[Prediction]:
-        """With `tile`, a size in pixels, each image is predicted in overlapping tiles that are then merged."""
+        """`score_thr` is 0.3, or the config's if that is higher. `tile` is a size in pixels to predict in."""
+        score_thr = max(SCORE_THR, self._lowest_score) if score_thr is None else score_thr
         if not 0 <= score_thr <= 1:
             raise InputError(f"score_thr: expected a number from 0 to 1, got {score_thr}.")
         self.model.select.score_thr = min(score_thr, self._lowest_score)
-        tiling = Tiling(tile) if isinstance(tile, int) else tile
+        tiling = call_with(Tiling, {"size": tile}, "tile") if isinstance(tile, int) else tile or self.tiling
         single = isinstance(images, str | os.PathLike | Image.Image) or getattr(images, "ndim", 4) < 4
         waiting: Any = iter([images] if single else images)  # type: ignore[arg-type]
         results = []
@@ -102,7 +103,8 @@ def load(checkpoint: Location, device: str | None = None, *, cfg_options: Spec |
     model = restore_model(recipe, content, content["facts"], str(checkpoint), choose_device(device))
     loader = recipe.config["val_dataloader"]
     inference = Inference(model, Pipeline(loader["dataset"]["pipeline"]), loader.get("batch_size", 4))
-    return Predictor(inference, content["facts"]["classes"], model.select.score_thr)
+    tile = recipe.config["val_cfg"].get("tile")
+    return Predictor(inference, content["facts"]["classes"], call_with(Tiling, tile) if tile else None)
 
 
 def _pixels(source: ImageSource) -> np.ndarray:

@@ -46,5 +46,6 @@ def restore_model(
         names = " ".join([imports] if isinstance(imports, str) else imports)
         advice = f"If you trust its custom_imports, add `--import {names}`." if names else "Is a plugin missing?"
         raise InputError(f"{source}: {error} {advice}") from error
-    load_all(model, checkpoint["state_dict"], source)
+    own = model.state_dict()  # a loss that was left out may have had tensors, such as class weights
+    load_all(model, {k: v for k, v in checkpoint["state_dict"].items() if k in own or ".loss_" not in k}, source)
     return recipe.environment.place(model, device).eval()

@@ -12,16 +12,16 @@ from mmengine.dist import get_rank
 
 from toolbox import storage
 from toolbox.arguments import Spec
-from toolbox.config import apply_overrides, config_text, differences, load_config
+from toolbox.config import apply_overrides, differences, load_config
 from toolbox.engine import collectives
 from toolbox.engine.checkpoint import Checkpoint
-from toolbox.engine.interruption import Interrupted
+from toolbox.engine.interruption import Interrupted, catching_signals
 from toolbox.engine.launch import process_group
 from toolbox.engine.optim import schedule_in_iterations
 from toolbox.engine.recipe import Recipe
 from toolbox.engine.runner import Runner
 from toolbox.engine.workdir import CONFIG, CONFIG_HEADER, LAST, WorkDir
-from toolbox.errors import InputError, first_few
+from toolbox.errors import InputError, ToolboxError, first_few
 from toolbox.logs import LogFile, logging_to
 from toolbox.storage import Location
 
@@ -110,20 +110,32 @@ def train(
             settings |= {"work_dir": None, "resume": False, "launcher": "none"}
             runner = Runner(Recipe(settings), (dataset, workers), scorer, facts, folder, place, previous)
             del previous
-            collectives.from_rank_zero(lambda: folder.write(CONFIG, CONFIG_HEADER + config_text(settings)))
             runner.train()
             status = "finished"
-        except (Interrupted, KeyboardInterrupt):
+        except Interrupted:
             status = "stopped"
             raise
         except Exception as error:
             logger.error("%s", error, extra={"on_console": False})
+            if isinstance(error, RuntimeError) and "DataLoader worker" in str(error):
+                raise ToolboxError(
+                    "A data-loader worker died, most likely for lack of memory. Lower train_dataloader.num_workers,"
+                    " and continue from the last checkpoint with --resume."
+                ) from error
             raise
         finally:
             log_file.write_to(None)
-            if folder.is_open:
-                folder.close(status)
+            _close(folder, status)
     return TrainResult(f"{folder.location}/{LAST}", runner.val_loop.scores.metrics, folder.location)
+
+
+def _close(folder: WorkDir, status: str) -> None:
+    """A launcher signals all ranks when one exits, which must not cut rank 0's last upload short."""
+    with catching_signals(lambda _: None):
+        if status != "failed":  # every process is here, so the others can wait
+            collectives.from_rank_zero(lambda: folder.close(status))
+        elif folder.is_open:
+            folder.close(status)
 
 
 def _follow_training_data(settings: dict[str, Any]) -> dict[str, Any]:

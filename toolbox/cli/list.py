@@ -21,7 +21,10 @@ def run(args: argparse.Namespace, show: options.Show) -> None:
     if args.kind is None:
         for kind in kinds:
             names = shipped_configs() if kind == "configs" else KINDS[kind].names()
-            show(f"{kind}\n" + textwrap.fill(", ".join(names), 100, initial_indent="  ", subsequent_indent="  "))
+            show(
+                f"{kind}\n"
+                + textwrap.fill(", ".join(names) or "(none)", 100, initial_indent="  ", subsequent_indent="  ")
+            )
         return
 
     wanted = args.kind.lower()

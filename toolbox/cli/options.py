@@ -64,7 +64,10 @@ def tile_settings(args: argparse.Namespace) -> dict[str, Any] | None:
 
 
 def checkpoint_overrides(args: argparse.Namespace) -> dict[str, Any]:
-    """Carries out --import, and returns --cfg-options."""
+    """Carries out --import, and returns --cfg-options with the tiling flags laid over them."""
     if args.imports:
         import_custom_modules(args.imports)
-    return parse_overrides(args.cfg_options)
+    overrides = parse_overrides(args.cfg_options)
+    if tile := tile_settings(args):
+        overrides["val_cfg.tile"] = {"overlap": None, "scales": [1.0], **tile}
+    return overrides

@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any
 
 from toolbox import storage
-from toolbox.arguments import call_with
 from toolbox.cli import options
 from toolbox.errors import InputError
 from toolbox.logs import printable
@@ -33,17 +32,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace, show: options.Show) -> int:
-    from toolbox.apis.prediction import SCORE_THR, load
-    from toolbox.data.tiling import Tiling
-    from toolbox.evaluation import write_dota_submission
+    from toolbox.apis.prediction import load
+    from toolbox.evaluation import dota_image_names, write_dota_submission
     from toolbox.visualization import save_picture
 
     images = _find_images(args.inputs)
-    tile = options.tile_settings(args)
-    tiling = call_with(Tiling, tile, "--tile") if tile else None
-    threshold = args.score_thr if args.score_thr is not None else 0.05 if args.dota_submission else SCORE_THR
-    if not 0 <= threshold <= 1:
+    threshold = 0.05 if args.score_thr is None and args.dota_submission else args.score_thr
+    if not 0 <= (threshold or 0) <= 1:
         raise InputError(f"--score-thr: expected a number from 0 to 1, got {threshold}.")
+    if args.dota_submission:
+        dota_image_names(images)
     out = args.out or (None if args.json or args.dota_submission else "predictions")
     pictures = _picture_names(images, out) if out else {}
     predictor = load(args.checkpoint, args.device, cfg_options=options.checkpoint_overrides(args))
@@ -52,7 +50,7 @@ def run(args: argparse.Namespace, show: options.Show) -> int:
     with ExitStack() as stack:
         folder = stack.enter_context(storage.writing_to(out)) if out else None
         lines = folder and stack.enter_context((folder / "predictions.jsonl").open("w", encoding="utf-8"))
-        for result in _predict_what_can_be_read(predictor, images, threshold, tiling):
+        for result in _predict_what_can_be_read(predictor, images, threshold):
             line = json.dumps(result.to_dict())
             counts = ", ".join(f"{count} {name}" for name, count in Counter(result.labels).most_common())
             show(line if args.json else printable(f"{result.source}: {counts or 'nothing'}"))
@@ -105,14 +103,14 @@ def _picture_names(images: Sequence[str], out: str) -> dict[str, str]:
     return names
 
 
-def _predict_what_can_be_read(predictor: Any, images: Sequence[str], threshold: float, tiling: Any) -> Iterator[Any]:
-    step = 1 if tiling else predictor.batch_size
+def _predict_what_can_be_read(predictor: Any, images: Sequence[str], threshold: float | None) -> Iterator[Any]:
+    step = 1 if predictor.tiling else predictor.batch_size
     for start in range(0, len(images), step):
         batch = images[start : start + step]
         try:
-            yield from predictor(batch, threshold, tiling)
+            yield from predictor(batch, threshold)
         except InputError as error:
             if len(batch) == 1:
                 logger.error("%s", error)
             for image in batch if len(batch) > 1 else ():
-                yield from _predict_what_can_be_read(predictor, [image], threshold, tiling)
+                yield from _predict_what_can_be_read(predictor, [image], threshold)

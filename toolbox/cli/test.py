@@ -39,14 +39,12 @@ def run(args: argparse.Namespace, show: options.Show) -> None:
         raise InputError("--out and --dota-submission are for one checkpoint. Leave them out with --watch.")
     *config, source = files
     overrides = options.checkpoint_overrides(args)
-    if tile := options.tile_settings(args):
-        overrides["val_cfg.tile"] = {"_delete_": True, **tile}
     if args.voc:
         overrides["val_evaluator"] = {"_delete_": True, "type": "CocoMetric", "voc": True}
 
     from toolbox.apis.evaluation import Evaluation
     from toolbox.engine.checkpoint import read_checkpoint
-    from toolbox.evaluation import metrics_table, write_coco_results, write_dota_submission
+    from toolbox.evaluation import dota_image_names, metrics_table, write_coco_results, write_dota_submission
 
     evaluation = Evaluation(args.data, args.split, config[0] if config else None, args.device, overrides)
     if args.watch:
@@ -56,9 +54,12 @@ def run(args: argparse.Namespace, show: options.Show) -> None:
             show(json.dumps(metrics) if args.json else f"{metrics['checkpoint']}\n{metrics_table(metrics)}")
         return
 
-    scores = evaluation(read_checkpoint(source), source)
-    show(json.dumps(scores.metrics) if args.json else metrics_table(scores.metrics))
+    evaluation.open(checkpoint := read_checkpoint(source))
     truth = evaluation.scorer.dataset.truth
+    if args.dota_submission:
+        dota_image_names(truth)
+    scores = evaluation(checkpoint, source)
+    show(json.dumps(scores.metrics) if args.json else metrics_table(scores.metrics))
     if args.out:
         with storage.writing_to(args.out) as folder:
             storage.write_atomically(folder / "metrics.json", json.dumps(scores.metrics, indent=2).encode())

@@ -5,6 +5,7 @@ import os
 
 from toolbox.cli import options
 from toolbox.config import parse_overrides
+from toolbox.engine.interruption import end_with_torchrun
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -35,6 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace, show: options.Show) -> None:
+    end_with_torchrun()  # before the seconds that importing torch takes
     settings = {name: value for name, value in vars(args).items() if name != "run"}
     settings["cfg_options"] = parse_overrides(args.cfg_options)
 

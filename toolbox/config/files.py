@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import Any
 
 from toolbox import storage
-from toolbox.arguments import Spec, call_with
+from toolbox.arguments import Spec, call_with, check_kind
 from toolbox.config.keys import DEFAULTS, advice_on
 from toolbox.config.overrides import apply_overrides, merged, plain
 from toolbox.errors import InputError, did_you_mean, one_line
@@ -29,28 +29,32 @@ def load_config(source: storage.Location | Spec, overrides: Spec | None = None) 
 
     This runs the file, and imports the modules that its `custom_imports` names.
     """
+    files: list[str] = []
     if isinstance(source, Mapping) or hasattr(source, "to_dict"):
-        location, content = (
-            None,
-            apply_overrides({}, source if isinstance(source, Mapping) else source.to_dict()),
-        )
+        content = apply_overrides({}, source if isinstance(source, Mapping) else source.to_dict())
     else:
-        location = locate(str(source))
-        content = _read(location, ())
+        content = _read(locate(str(source)), {}, (), files)
     config = apply_overrides(copy.deepcopy(DEFAULTS) | content, overrides or {})
-    if config["custom_imports"]:
-        beside = [os.path.dirname(location)] if location and not storage.is_url(location) else []
-        call_with(import_custom_modules, config["custom_imports"], "custom_imports", folders=beside)
+    if imports := config["custom_imports"]:
+        check_kind(imports, Spec, "custom_imports")
+        beside = [os.path.dirname(file) for file in files if not storage.is_url(file)]
+        search = {**imports, "folders": [*imports.get("folders", ()), *beside]}
+        # Noting where they were found lets a run's own config.py find them again from anywhere.
+        if folders := call_with(import_custom_modules, search, "custom_imports"):
+            imports["folders"] = folders
     return config
 
 
 def import_custom_modules(
     imports: str | Sequence[str], allow_failed_imports: bool = False, folders: Sequence[str] = ()
-) -> None:
-    """Import modules that register parts. They are also looked for in `folders` and the current folder."""
+) -> list[str]:
+    """Import modules that register parts, also from `folders` and the current folder. Returns those that had one."""
+    names, folders = [imports] if isinstance(imports, str) else imports, list(dict.fromkeys([*folders, os.getcwd()]))
+    stems = [name.partition(".")[0] for name in names]
+    folders = [f for f in folders if any(Path(f, stem + suffix).exists() for stem in stems for suffix in ("", ".py"))]
     # The folders stay on the path: spawned data-loader workers must find the modules too.
-    sys.path.extend(folder for folder in (*folders, os.getcwd()) if folder not in sys.path)
-    for name in [imports] if isinstance(imports, str) else imports:
+    sys.path.extend(folder for folder in folders if folder not in sys.path)
+    for name in names:
         try:
             import_module(name)
         except Exception as error:
@@ -61,6 +65,7 @@ def import_custom_modules(
                     f"custom_imports: importing {name!r} failed{where} ({one_line(error)})."
                     " The module must be installed, on PYTHONPATH, beside the config or in the current folder."
                 ) from error
+    return folders
 
 
 def shipped_configs() -> dict[str, Path]:
@@ -103,13 +108,14 @@ def _configs_of(package: str) -> Path:
     return root / "configs" if (root / "configs").is_dir() else root.parent / "configs"
 
 
-def _read(location: str, children: tuple[str, ...]) -> dict[str, Any]:
+def _read(location: str, inherited: dict[str, Any], children: tuple[str, ...], files: list[str]) -> dict[str, Any]:
+    """`inherited` with this file's bases and then the file itself laid over it. Each file read is added to `files`."""
     if location in children:
         raise InputError(f"{location}: it inherits from itself through {children[-1]}. Mend `_base_`.")
     tree = _parse(location)
-    inherited: dict[str, Any] = {}
+    files.append(location)
     for base in _take_bases(tree, location):
-        inherited = merged(inherited, _read(locate(base, beside=location), (*children, location)))
+        inherited = _read(locate(base, beside=location), inherited, (*children, location), files)
 
     from mmengine.config import ConfigDict
 

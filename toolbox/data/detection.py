@@ -1,6 +1,8 @@
 """Images with boxes, from any format that we can read."""
 
+import hashlib
 import logging
+import os
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
@@ -64,7 +66,10 @@ class DetectionDataset(Dataset):
         if self.box_type is ROTATED and not train.oriented:
             logger.warning("%s holds only upright boxes, so a rotated model learns no angles from it.", train.source)
         most = max(train.counts.max(), validation.truth.counts.max())
-        return {"classes": list(train.classes), "max_objects": int(most)}
+        facts: dict[str, Any] = {"classes": list(train.classes), "max_objects": int(most)}
+        if validation.truth.split == HELD_OUT:
+            facts["held_out_from"] = _fingerprint(train, validation.truth)
+        return facts
 
     def open_for_testing(self, facts: Mapping[str, Any], training: Self) -> dict[str, Any]:
         root = self.data_root or training.data_root
@@ -77,6 +82,8 @@ class DetectionDataset(Dataset):
             self.truth = truth.with_classes(facts["classes"])
         else:
             self.truth = read_split(path, split, classes=facts["classes"])
+            if split is None and _fingerprint(self.truth) == facts.get("held_out_from"):  # the same, from elsewhere
+                self.truth = read_split(path, HELD_OUT, classes=facts["classes"])
         logger.info("Testing on split %r of %s: %d images", self.truth.split, root, len(self))
         return {**facts, "max_objects": max(facts.get("max_objects", 0), int(self.truth.counts.max()))}
 
@@ -124,6 +131,12 @@ class DetectionDataset(Dataset):
 
     def blank_result(self) -> Detections:
         return Detections(torch.zeros(0, self.box_type.dim), torch.zeros(0), torch.zeros(0, dtype=torch.long))
+
+
+def _fingerprint(*parts: Annotations) -> str:
+    """Recognises a set of images by their names, wherever it has been moved."""
+    names = sorted(os.path.basename(path) for part in parts for path in part.paths.tolist())
+    return hashlib.sha256(repr(names).encode()).hexdigest()
 
 
 def _metainfo(classes: Sequence[str] | None = None) -> list[str] | None:

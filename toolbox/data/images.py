@@ -154,7 +154,8 @@ def _decode_with_opencv(image: ImageFile.ImageFile, path: str | os.PathLike[str]
         image.load()
     name = os.fspath(path)
     # imread spares a copy of the file in memory, but fails on a turned TIFF and on some systems' file names.
-    pixels = cv2.imread(name, flags) if name.isascii() and _orientation(image) == 1 else None
+    readable_name = name.isascii() or (os.name == "posix" and name.isprintable())
+    pixels = cv2.imread(name, flags) if readable_name and _orientation(image) == 1 else None
     if pixels is None:
         pixels = cv2.imdecode(np.fromfile(name, np.uint8), flags)
     if pixels is None:

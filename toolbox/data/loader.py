@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 import cv2
 import torch
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, get_worker_info
 
 from toolbox.arguments import require
 from toolbox.data.collate import padded_size
@@ -27,6 +27,7 @@ class Workers:
     num_workers: int | Literal["auto"] = "auto"
     prefetch_factor: int = 2
     multiprocessing_context: Literal["fork", "forkserver", "spawn"] | None = None
+    persistent_workers: bool = True  # accepted from MMDetection's configs; ours last for the whole run anyway
 
     def __post_init__(self) -> None:
         require(self.num_workers == "auto" or self.num_workers >= 0, "num_workers is 0 or more")
@@ -115,9 +116,24 @@ class _ErrorsAsValues(torch.utils.data.Dataset[Any]):
 
     def __getitem__(self, key: Any) -> Any:
         try:
-            return self.source[key]
+            item = self.source[key]
+            if get_worker_info():
+                _share(item if isinstance(item, list) else [item])
+            return item
         except ToolboxError as error:
             return error
+
+
+def _share(batches: Sequence[Batch]) -> None:
+    """Left to torch, this would fail in a background thread, and the trainer would wait for ever."""
+    try:
+        for batch in batches:
+            batch.share_memory()
+    except RuntimeError as error:
+        raise ToolboxError(
+            "A data-loader worker has run out of shared memory. Enlarge /dev/shm (for Docker, with --shm-size),"
+            " or set train_dataloader.num_workers=0 and val_dataloader.num_workers=0."
+        ) from error
 
 
 def _as_it_is(item: Any) -> Any:

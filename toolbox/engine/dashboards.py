@@ -1,7 +1,8 @@
 """Where scalars and pictures are sent: TensorBoard by default, and mmengine's other backends by config."""
 
 import importlib.util
-from collections.abc import Sequence
+import logging
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,14 +10,15 @@ from mmengine import visualization
 
 from toolbox.arguments import Spec, call_with
 from toolbox.config import config_text
-from toolbox.errors import InputError
+from toolbox.errors import InputError, one_line
 from toolbox.registry import VISBACKENDS
+
+logger = logging.getLogger(__name__)
 
 TENSORBOARD = {"type": "TensorboardVisBackend"}
 FOLDERS = {"TensorboardVisBackend": "tensorboard", "MLflowVisBackend": "mlflow", "WandbVisBackend": "wandb"}
 PACKAGES = {"MLflowVisBackend": "mlflow", "WandbVisBackend": "wandb"}
 
-VISBACKENDS.register_module(module=visualization.MLflowVisBackend)
 VISBACKENDS.register_module(module=visualization.WandbVisBackend)
 
 
@@ -36,6 +38,35 @@ class TensorboardVisBackend(visualization.TensorboardVisBackend):
     def add_config(self, config: Any, **kwargs: Any) -> None:
         block = "".join(f"    {line}\n" for line in config_text(config.to_dict()).splitlines())
         self.experiment.add_text("config", block, self._iteration)
+
+
+@VISBACKENDS.register_module()
+class MLflowVisBackend(visualization.MLflowVisBackend):
+    """Scalars and pictures for MLflow."""
+
+    def add_image(self, name: str, image: Any, step: int = 0, **kwargs: Any) -> None:
+        super().add_image(f"{name}_at_{step}.png", image, step)  # MLflow takes the name as a file's
+
+
+class Dashboards(visualization.Visualizer):
+    """mmengine's visualizer. Once training is under way, a backend that fails costs its records and not the run."""
+
+    def add_scalars(self, scalar_dict: dict[str, Any], step: int = 0, *args: Any, **kwargs: Any) -> None:
+        self.send(lambda backend: backend.add_scalars(scalar_dict, step))
+
+    def add_image(self, name: str, image: Any, step: int = 0) -> None:
+        self.send(lambda backend: backend.add_image(name, image, step))
+
+    def close(self) -> None:
+        self.send(lambda backend: backend.close())
+
+    def send(self, action: Callable[[Any], object], only: str | None = None) -> None:
+        for name, backend in self._vis_backends.items():
+            try:
+                if only in (None, name):
+                    action(backend)
+            except Exception as error:
+                logger.warning("%s lost a record: %s.", name, one_line(error))
 
 
 def backend_specs(visualizer: Spec) -> Sequence[Spec]:

@@ -1,9 +1,7 @@
 """Joins the processes that torchrun or Slurm started into one group."""
 
-import ctypes
 import os
 import re
-import signal
 import socket
 import sys
 from collections.abc import Iterator
@@ -17,6 +15,7 @@ import torch.distributed as dist
 
 from toolbox.arguments import require
 from toolbox.engine.hardware import choose_device
+from toolbox.engine.interruption import end_with_torchrun
 from toolbox.errors import InputError, ToolboxError, one_line
 
 LOOPBACK = ("127.0.0.1", "localhost")
@@ -46,7 +45,7 @@ def process_group(launcher: str, device_name: str | None, settings: GroupSetting
     missing = [name for name in ("RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT") if name not in os.environ]
     if missing:
         raise InputError(f"--launcher pytorch: {missing[0]} is not set. Start the command with torchrun.")
-    _end_with_torchrun()
+    end_with_torchrun()
     device = choose_device(device_name)
     try:
         _join(device, settings)
@@ -99,10 +98,3 @@ def _join(device: torch.device, settings: GroupSettings) -> None:
     # gloo stays beside NCCL, so that processes can agree on things without waiting for their GPUs.
     backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" and settings.backend != "gloo" else "gloo"
     dist.init_process_group(backend, timeout=timeout, store=store, rank=rank, world_size=size)
-
-
-def _end_with_torchrun() -> None:
-    """Otherwise the ranks of a killed torchrun would train on, and keep the work directory locked."""
-    if sys.platform == "linux" and "TORCHELASTIC_RUN_ID" in os.environ:
-        set_parent_death_signal = 1
-        ctypes.CDLL(None).prctl(set_parent_death_signal, signal.SIGKILL)

@@ -1,6 +1,7 @@
 """The training loop, in which an iteration is one optimizer step, and the validation loop."""
 
 import time
+from collections.abc import Callable
 from contextlib import closing
 from typing import TYPE_CHECKING, Any
 
@@ -40,6 +41,7 @@ class TrainLoop(BaseLoop):
         self.stop_training = False  # a hook sets this, on every process, to finish early
         self.data_time = 0.0  # seconds that the last step waited for its batch
         self.lr = 0.0  # of the last step
+        self.postponed: list[Callable[[], None]] | None = None  # inside an iteration, what waits for its end
 
     @property
     def epoch(self) -> int:
@@ -70,11 +72,18 @@ class TrainLoop(BaseLoop):
         runner.call_hook("after_train")
 
     def _iterate(self, batches: list[Batch]) -> None:
-        self.runner.message_hub.update_info("iter", self.iter)
-        self.runner.call_hook("before_train_iter", batch_idx=self.iter, data_batch=batches)
+        runner, self.postponed = self.runner, []
+        runner.message_hub.update_info_dict({"iter": self.iter, "epoch": self.epoch})
+        runner.tell_hooks({"train/lr": runner.optim_wrapper.lr})
+        runner.call_hook("before_train_iter", batch_idx=self.iter, data_batch=batches)
         outputs = self._step(batches)
-        self.runner.call_hook("after_train_iter", batch_idx=self.iter, data_batch=batches, outputs=outputs)
+        if runner.device.type == "cpu":  # elsewhere this would wait for the device, so it is left to the logger
+            runner.tell_hooks({f"train/{name}": float(value) for name, value in outputs.items()})
+        runner.call_hook("after_train_iter", batch_idx=self.iter, data_batch=batches, outputs=outputs)
         self.iter += 1
+        postponed, self.postponed = self.postponed, None
+        for action in postponed:
+            action()
         # Unlike after_train_iter, this comes when every hook has had its turn and the state is whole.
         self.runner.call_hook("between_train_iters")
 
@@ -126,7 +135,7 @@ class ValLoop(BaseLoop):
         runner.call_hook("before_val_epoch")
         collectives.copy_buffers_from_rank_zero(runner.inference_model)
         try:
-            self.scores = self.scorer(runner.inference_model, with_losses=True, after_batch=self._after_batch)
+            self.scores = self.scorer(runner.inference_model, with_losses=True, observer=self._observe)
         except ToolboxError as problem:
             raise runner.save_before_stopping(problem) from None
         runner.train_loop.validated_at = runner.iter
@@ -135,7 +144,7 @@ class ValLoop(BaseLoop):
         runner.call_hook("after_val")
         return metrics
 
-    def _after_batch(self, number: int, predictions: list[Any]) -> None:
-        self.runner.call_hook("after_val_iter", batch_idx=number, data_batch=None, outputs=predictions)
+    def _observe(self, event: str, **details: Any) -> None:
+        self.runner.call_hook(event, **details)
         if self.runner.interruption:
             raise self.runner.interruption

@@ -14,6 +14,8 @@ logger = logging.getLogger(__name__)
 
 STATUS_FILE = "run.json"
 IDLE_SECONDS, RETRY_SECONDS = 30, 2
+Snapshot = tuple[tuple[int, int], bytes]
+"""A file's time and size, and its content."""
 
 
 class Mirror:
@@ -31,7 +33,7 @@ class Mirror:
         self._displaced: ToolboxError | None = None
         self._changed, self._finishing = threading.Event(), False
         try:
-            storage.with_retries(lambda: self._upload(STATUS_FILE), url)
+            storage.with_retries(lambda: self._upload(STATUS_FILE, self._read(STATUS_FILE, is_there=False)), url)
         except FileNotFoundError as error:
             raise InputError(f"{url}: {one_line(error)}. Create the bucket, or mend --work-dir.") from error
         self._thread = threading.Thread(target=self._run, name="mirror", daemon=True)
@@ -81,25 +83,36 @@ class Mirror:
             self._displaced = ToolboxError(f"{self._url}: another run has taken this folder over, so this one stops.")
             raise self._displaced
 
+        # These two speak for the others: last.pth knows the best score, and "finished" means that all is there.
+        # So they are read before the others, and uploaded after those that they speak for.
+        early = {name: self._read(name, name in remote) for name in (STATUS_FILE, "last.pth")}
         files = [file for file in self._folder.rglob("*") if file.is_file() and file.suffix != storage.PARTIAL]
         names = [file.relative_to(self._folder).as_posix() for file in files]
-        # The newest checkpoint goes first. The status goes last, so "finished" means that all is there.
-        for name in sorted(names, key=lambda name: (name != "last.pth", name == STATUS_FILE)):
-            self._upload(name, unless_unchanged=name in remote)
+        order = {"best.pth": -2, "last.pth": -1, STATUS_FILE: 1}
+        for name in sorted(names, key=lambda name: order.get(name, 0)):
+            self._upload(name, early[name] if name in early else self._read(name, name in remote))
         for name in remote.keys() - set(names):
             if re.fullmatch(r"iter_\d+\.pth", name):  # pruned here, and its successors are now there
                 with suppress(FileNotFoundError):
                     self._fs.rm_file(f"{self._root}/{name}")
 
-    def _upload(self, name: str, unless_unchanged: bool = False) -> None:
+    def _read(self, name: str, is_there: bool) -> Snapshot | None:
+        """None if the store has this version already, or the file has been pruned."""
         try:
             status = (self._folder / name).stat()
             version = status.st_mtime_ns, status.st_size
-            if unless_unchanged and self._uploaded.get(name) == version:
-                return
-            content = (self._folder / name).read_bytes()
-        except FileNotFoundError:  # pruned since the listing
+            return (
+                None
+                if is_there and self._uploaded.get(name) == version
+                else (version, (self._folder / name).read_bytes())
+            )
+        except FileNotFoundError:
+            return None
+
+    def _upload(self, name: str, snapshot: Snapshot | None) -> None:
+        if snapshot is None:
             return
+        version, content = snapshot
         try:
             self._fs.pipe_file(f"{self._root}/{name}", content)
         except FileNotFoundError as error:

@@ -6,23 +6,26 @@ import tempfile
 import time
 import uuid
 from collections.abc import Mapping
-from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import mmengine.runner
 import torch
 from mmengine.dist import get_dist_info
-from mmengine.visualization import Visualizer
+from mmengine.logging import HistoryBuffer
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
 import toolbox
+from toolbox import storage
+from toolbox.config import config_text
+from toolbox.config.overrides import plain
 from toolbox.data.dataset import Dataset
 from toolbox.data.loader import TrainBatches, Workers
 from toolbox.data.sampler import SampleStream, divide_batch
 from toolbox.engine import collectives, workdir
 from toolbox.engine.checkpoint import FORMAT_VERSION, Checkpoint, serialise
-from toolbox.engine.dashboards import build_backends
+from toolbox.engine.dashboards import Dashboards, build_backends
 from toolbox.engine.history import History
 from toolbox.engine.interruption import catching_signals
 from toolbox.engine.loops import TrainLoop, ValLoop
@@ -72,7 +75,7 @@ class Runner(mmengine.runner.Runner):
                 randomness={"seed": recipe.randomness.seed, "deterministic": recipe.randomness.deterministic},
                 default_scope=None,
                 experiment_name=uuid.uuid4().hex,
-                cfg={**config, "work_dir": str(folder.path)},
+                cfg=plain(config, "") | {"work_dir": str(folder.path)},
             )
         self._work_dir = self._log_dir = str(folder.path)
 
@@ -94,8 +97,8 @@ class Runner(mmengine.runner.Runner):
     def build_logger(self, *args: Any, **kwargs: Any) -> logging.Logger:
         return _RunnerLog(logger)  # type: ignore[return-value]
 
-    def build_visualizer(self, visualizer: Any = None) -> Visualizer:
-        return Visualizer(self.experiment_name)  # it gets its backends when training starts
+    def build_visualizer(self, visualizer: Any = None) -> Dashboards:
+        return Dashboards(self.experiment_name)  # it gets its backends when training starts
 
     def build_model(self, model: Any) -> Model:
         self.bare_model = self.inference_model = self.recipe.model(self.facts)
@@ -134,7 +137,7 @@ class Runner(mmengine.runner.Runner):
         """`LoggerHook` says what matters, in a line."""
 
     def dump_config(self) -> None:
-        """The work directory's config.py is written by `toolbox.train`."""
+        """config.py is written in `train`, once the run is known to be able to start."""
 
     # Training.
 
@@ -145,7 +148,7 @@ class Runner(mmengine.runner.Runner):
         self.message_hub.update_info("max_iters", self.max_iters)
         if self.rank == 0:
             backends = build_backends(self.recipe.config["visualizer"], self.folder.path, start)
-            self.visualizer = Visualizer.get_instance(self.experiment_name, vis_backends=backends)
+            self.visualizer = Dashboards.get_instance(self.experiment_name, vis_backends=backends)
             self.visualizer.add_config(self.cfg)
         try:
             with catching_signals(lambda reason: setattr(self, "interruption", reason)):
@@ -153,11 +156,12 @@ class Runner(mmengine.runner.Runner):
                 if resumed:
                     self._restore(resumed)
                     del resumed
+                text = workdir.CONFIG_HEADER + config_text(self.recipe.config)
+                collectives.from_rank_zero(lambda: self.folder.write(workdir.CONFIG, text))
                 self.train_loop.run()
         finally:
             self.call_hook("after_run")
-            with suppress(OSError):  # on a full disk, the error that ended the run is the one to tell
-                self.visualizer.close()
+            self.visualizer.close()
         return self.inference_model
 
     def _restore(self, checkpoint: Checkpoint) -> None:
@@ -167,6 +171,11 @@ class Runner(mmengine.runner.Runner):
         self.history = History(state["history"])
         self.val_loop.scores = Scores(state["metrics"])
         self.call_hook("after_load_checkpoint", checkpoint=checkpoint)
+
+    def tell_hooks(self, values: Mapping[str, float]) -> None:
+        """Put scalars in mmengine's message hub, whose own buffers would grow to a million entries each."""
+        for name, value in values.items():
+            self.message_hub.log_scalars.setdefault(name, HistoryBuffer(max_length=1000)).update(value)
 
     def weights_checkpoint(self) -> Checkpoint:
         """All that prediction needs."""
@@ -178,9 +187,15 @@ class Runner(mmengine.runner.Runner):
             "meta": {"iter": self.iter, "seed": self.seed, "toolbox_version": toolbox.__version__},
         }
 
-    def save_checkpoint(self, *args: Any, **kwargs: Any) -> None:
-        """Write last.pth and iter_N.pth. Call it on every process, between iterations."""
-        if self._saved_at == (self.iter, self.train_loop.validated_at):
+    def save_checkpoint(self, out_dir: str | None = None, filename: str | None = None, **kwargs: Any) -> None:
+        """Write last.pth and iter_N.pth, and a copy as `filename`. Call it on every process.
+
+        Inside an iteration the state is not whole, so the files are written when it ends.
+        """
+        if self.train_loop.postponed is not None:
+            self.train_loop.postponed.append(lambda: self.save_checkpoint(out_dir, filename))
+            return
+        if self._saved_at == (self.iter, self.train_loop.validated_at) and not filename:
             return
         state = {
             "optimizer": self.optim_wrapper.state_dict(),
@@ -197,6 +212,8 @@ class Runner(mmengine.runner.Runner):
             content = serialise(checkpoint)
             self.folder.write(workdir.LAST, content)
             self.folder.write(f"iter_{self.iter}.pth", content)
+            if filename:
+                storage.write_atomically(Path(out_dir or self.work_dir, filename), content)
 
         collectives.from_rank_zero(write)
         self._saved_at = self.iter, self.train_loop.validated_at

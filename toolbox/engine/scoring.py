@@ -62,19 +62,18 @@ class Scorer:
         self,
         model: Model,
         with_losses: bool = False,
-        after_batch: Callable[[int, list[Any]], None] = lambda number, predictions: None,
+        observer: Callable[..., None] = lambda event, **details: None,
     ) -> Scores:
-        """A `ToolboxError` on any process, from the data or from `after_batch`, is raised on all of them."""
-        parts, problem = [], None
+        """A `ToolboxError` on any process, from the data or the `observer`, is raised on all of them."""
+        parts: list[Part] = []
+        problem = None
         try:
-            with (
-                torch.no_grad(),
-                this_process_only(),
-                closing(self._predict(model.eval(), with_losses)) as batches,
-            ):
-                for number, part in enumerate(batches):
-                    parts.append(part)
-                    after_batch(number, part[1])
+            with torch.no_grad(), this_process_only(), closing(self._batches(model.eval())) as batches:
+                for number, (members, batch) in enumerate(batches):
+                    observer("before_val_iter", batch_idx=number, data_batch=batch)
+                    predictions, losses = self._predict(model, batch, with_losses)
+                    parts.append((members, predictions, losses))
+                    observer("after_val_iter", batch_idx=number, data_batch=batch, outputs=predictions)
         except ToolboxError as error:
             problem = error
         if problem := collectives.first_error(problem):
@@ -93,11 +92,11 @@ class Scorer:
 
         return Scores(*collectives.from_rank_zero(summarise), predictions)
 
-    def _predict(self, model: Model, with_losses: bool) -> Generator[Part, None, None]:
+    def _batches(self, model: Model) -> Generator[tuple[list[int], Any], None, None]:
+        """This process's batches, each with the samples in it. To be tiled, a batch is one whole image."""
         if self.tiling and isinstance(self.dataset, DetectionDataset):
-            inference = Inference(model, self.dataset.pipeline, self.batch_size)
             for index in range(get_rank(), len(self.dataset), get_world_size()):
-                yield [index], [inference.tiled(self.dataset.sample(index).image, self.tiling)], {}
+                yield [index], self.dataset.sample(index).image
             return
         batches = TestBatches(self.dataset, self.batch_size, model.size_divisor)
         numbers = range(get_rank(), len(batches), get_world_size())
@@ -105,9 +104,12 @@ class Scorer:
             for number, batch in zip(numbers, loaded, strict=True):
                 if isinstance(batch, ToolboxError):
                     raise batch
-                if not with_losses:
-                    yield batches.members[number], model.predict(batch), {}
-                    continue
-                predictions, losses = model.predict_with_losses(batch)
-                terms = {name: float(value) for name, value in model.parse_losses(losses)[1].items()}
-                yield batches.members[number], predictions, terms
+                yield batches.members[number], batch
+
+    def _predict(self, model: Model, batch: Any, with_losses: bool) -> tuple[list[Any], dict[str, float]]:
+        if self.tiling and isinstance(self.dataset, DetectionDataset):
+            return [Inference(model, self.dataset.pipeline, self.batch_size).tiled(batch, self.tiling)], {}
+        if not with_losses:
+            return model.predict(batch), {}
+        predictions, losses = model.predict_with_losses(batch)
+        return predictions, {name: float(value) for name, value in model.parse_losses(losses)[1].items()}

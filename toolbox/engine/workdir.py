@@ -6,7 +6,7 @@ import re
 import shutil
 import time
 import uuid
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +27,10 @@ def numbered_checkpoints(names: Iterable[str]) -> dict[int, str]:
     """The `iter_N.pth` among `names`, by iteration, oldest first."""
     matches = (re.fullmatch(r"iter_(\d+)\.pth", name) for name in names)
     return dict(sorted((int(match[1]), match[0]) for match in matches if match))
+
+
+def _has_checkpoints(names: Collection[str]) -> bool:
+    return bool(numbered_checkpoints(names)) or LAST in names or BEST in names
 
 
 def read_status(location: str) -> dict[str, Any]:
@@ -50,6 +54,7 @@ class WorkDir:
         self.path = storage.cache_folder("runs", self.location) if self.remote else Path(self.location)
         self._lock = Lock(self.path.with_suffix(LOCK) if self.remote else self.path / LOCK)
         self._owner = uuid.uuid4().hex
+        self._earlier_owners: list[str] = []  # a claim made here may never have reached the store
         self._mirror: Mirror | None = None
         self.is_open = False
 
@@ -69,19 +74,25 @@ class WorkDir:
         self.is_open = True
 
     def _claim(self, resume: bool) -> None:
-        previous = read_status(self.location)
+        previous, local = read_status(self.location), read_status(str(self.path))
         remote = storage.with_retries(lambda: storage.list_files(self.location), self.location) if self.remote else {}
+        self._earlier_owners = [local["owner"], *local.get("earlier_owners", [])][:100] if "owner" in local else []
+        elsewhere = bool(previous) and previous.get("owner") not in self._earlier_owners
+        running_elsewhere = self.remote and elsewhere and previous.get("status") == "running"
         for where, names in ((self.location, remote), (self.path, self.names())):
-            if not resume and (numbered_checkpoints(names) or {LAST, BEST} & set(names)):
+            if not resume and (_has_checkpoints(names) or running_elsewhere):
                 raise InputError(
                     f"{where} already holds a run. Continue it with --resume, or choose another --work-dir."
                 )
-        # The local copy is at least as new as the store, unless another machine has run since.
-        if remote and (not previous or read_status(str(self.path)).get("owner") != previous.get("owner")):
-            shutil.rmtree(self.path)
-            self.path.mkdir()
-            if resume:
-                storage.download_folder(self.location, self.path)
+        # A whole local copy is at least as new as the store, unless another machine has run since.
+        if remote and (elsewhere or not (local and _has_checkpoints(self.names()))):
+            self._remove_local_copy()
+            if resume:  # it gets its name only when it is whole, or a later run would take it for the truth
+                arriving = self.path.with_suffix(storage.PARTIAL)
+                shutil.rmtree(arriving, ignore_errors=True)
+                storage.download_folder(self.location, arriving)
+                arriving.rename(self.path)
+            self.path.mkdir(exist_ok=True)
         if CONFIG in remote or (self.path / CONFIG).exists():
             ours = (self.path / CONFIG).exists() and (self.path / CONFIG).read_bytes().startswith(
                 CONFIG_HEADER.encode()
@@ -106,10 +117,14 @@ class WorkDir:
                     raise
             if self._mirror:
                 self._mirror.finish()
-                shutil.rmtree(self.path)
+                self._remove_local_copy()
         finally:
             self._lock.release()
             self.is_open = False
+
+    def _remove_local_copy(self) -> None:
+        (self.path / STATUS_FILE).unlink(missing_ok=True)  # first, so that what a kill leaves is not taken for whole
+        shutil.rmtree(self.path)
 
     def names(self) -> list[str]:
         return [file.name for file in self.path.iterdir()]
@@ -149,7 +164,10 @@ class WorkDir:
                 " Restore one, or start a run in another --work-dir."
             )
         if BEST in self.names():
-            logger.warning("%s/%s cannot be resumed, and a better one will replace it.", self.location, BEST)
+            kept = (self.path / BEST).rename(self.path / f"best_before_{time.strftime('%Y%m%d_%H%M%S')}.pth")
+            logger.warning(
+                "%s/%s holds weights alone and cannot be resumed. It is kept as %s.", self.location, BEST, kept.name
+            )
         return None
 
     def _write_status(self, status: str) -> None:
@@ -157,6 +175,6 @@ class WorkDir:
             "format_version": FORMAT_VERSION,
             "status": status,
             "owner": self._owner,
-            "time": time.time(),
+            "earlier_owners": self._earlier_owners,
         }
         storage.write_atomically(self.path / STATUS_FILE, json.dumps(content).encode())

@@ -3,12 +3,13 @@
 from toolbox.evaluation.metrics import CocoMetric, Metric, VOCMetric
 from toolbox.evaluation.reading import read_predictions
 from toolbox.evaluation.table import metrics_table
-from toolbox.evaluation.writing import prediction_record, write_coco_results, write_dota_submission
+from toolbox.evaluation.writing import dota_image_names, prediction_record, write_coco_results, write_dota_submission
 
 __all__ = [
     "CocoMetric",
     "Metric",
     "VOCMetric",
+    "dota_image_names",
     "metrics_table",
     "prediction_record",
     "read_predictions",

@@ -67,13 +67,9 @@ def write_dota_submission(
 
     Rotated boxes go to Task1_<class>.txt as four corners, horizontal ones to Task2_<class>.txt as two.
     """
-    stems = [Path(path).stem for path in (images.paths if isinstance(images, Annotations) else images)]
+    stems = dota_image_names(images)
     names = [re.sub(r'[\x00-\x1f/\\:*?"<>|]', "_", name) for name in classes]
-    if spaced := [stem for stem in stems if len(stem.split()) != 1]:
-        raise InputError(f"{folder}: DOTA's format allows no space in an image's name. Rename {first_few(spaced)}.")
-    for kind, keys in ("images", stems), ("classes", [name.casefold() for name in names]):
-        if repeated := [key for key, count in Counter(keys).items() if count > 1]:
-            raise InputError(f"{folder}: several {kind} would be written as {first_few(repeated)}. Rename them.")
+    _refuse_repeats("classes", [name.casefold() for name in names])
 
     lines: list[list[str]] = [[] for _ in classes]
     for stem, found in zip(stems, predictions, strict=True):
@@ -84,6 +80,22 @@ def write_dota_submission(
     task = 1 if any(found.box_type is ROTATED for found in predictions) else 2
     for name, rows in zip(names, lines, strict=True):
         _write(Path(folder, f"Task{task}_{name}.txt"), rows)
+
+
+def dota_image_names(images: Annotations | Sequence[str | Path]) -> list[str]:
+    """What a submission calls these images. Ask before predicting, since a name may be refused."""
+    stems = [Path(path).stem for path in (images.paths if isinstance(images, Annotations) else images)]
+    if spaced := [stem for stem in stems if len(stem.split()) != 1]:
+        raise InputError(f"DOTA's format allows no space in an image's name. Rename {first_few(spaced)}.")
+    _refuse_repeats("images", stems)
+    return stems
+
+
+def _refuse_repeats(kind: str, names: Sequence[str]) -> None:
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise InputError(
+            f"In a DOTA submission, several {kind} would be written as {first_few(repeated)}. Rename them."
+        )
 
 
 def _write(path: Path, lines: Iterable[str]) -> None:

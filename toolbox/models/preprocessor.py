@@ -1,7 +1,7 @@
 """Turns uint8 images into the network's input, on the device."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from mmengine.model import BaseDataPreprocessor
@@ -21,6 +21,7 @@ class ImagePreprocessor(BaseDataPreprocessor):
         self,
         mean: Sequence[float] = (123.675, 116.28, 103.53),
         std: Sequence[float] = (58.395, 57.12, 57.375),
+        type: Literal["DetDataPreprocessor"] = "DetDataPreprocessor",
     ) -> None:
         super().__init__()
         require(len(mean) == len(std) == 3 and min(std) > 0, "mean and std are three numbers each, std above 0")

@@ -26,6 +26,9 @@ class Batch:
     def pin_memory(self) -> "Batch":
         return self._map(Tensor.pin_memory)
 
+    def share_memory(self) -> None:
+        self._map(Tensor.share_memory_).matrices.share_memory_()
+
     def _map(self, function: Callable[[Tensor], Tensor]) -> "Batch":
         targets = self.targets.map(function)
         return replace(self, inputs=function(self.inputs), sizes=function(self.sizes), targets=targets)

@@ -16,5 +16,5 @@ train_dataloader = dict(
 )
 # Validation tiles the whole images on the fly, and merges.
 val_dataloader = dict(batch_size=2, dataset=dict(type="DetectionDataset", data_root="data/dota", pipeline=[resize]))
-val_cfg = dict(tile=dict(size=1024, overlap=200, merge_iou=0.1))
+val_cfg = dict(tile=dict(size=1024, overlap=200))
 val_evaluator = dict(type="VOCMetric", eval_mode="11points")

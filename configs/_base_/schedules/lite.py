@@ -1,14 +1,14 @@
 """Minutes of fine-tuning on a CPU. For a large dataset, stretch it with --iters."""
 
 global_batch_size = 4
-train_cfg = dict(max_iters=700, val_interval=350)
+train_cfg = dict(max_iters=640, val_interval=320)
 optim_wrapper = dict(
-    optimizer=dict(type="AdamW", lr=2e-3, weight_decay=0.05),
+    optimizer=dict(type="AdamW", lr=1e-3, weight_decay=0.05),
     paramwise_cfg=dict(
         bias_decay_mult=0,
         norm_decay_mult=0,
-        # The a1 weights are about ten times the usual size, and need the full rate. Try 0.1 with other weights.
-        custom_keys=dict(backbone=dict(lr_mult=1.0)),
+        # The a1 weights are about ten times the usual size, so they need a high rate. Try 0.1 with other weights.
+        custom_keys=dict(backbone=dict(lr_mult=1.5)),
     ),
     clip_grad=dict(max_norm=10),
 )

@@ -57,12 +57,24 @@ def merge_two(left, right, labels=(0, 0), **options):
 
 
 def test_the_whole_beats_a_sliver_with_a_higher_score():
-    assert merge_two([[97, 10, 100, 30, 0.9]], [[97, 10, 130, 30, 0.4]]) == [[97, 10, 130, 30, 0.4]]
+    assert merge_two([[97, 10, 100, 30, 0.9]], [[97, 10, 130, 30, 0.4]]) == [[97, 10, 130, 30, 0.9]]
 
 
 def test_two_scraps_of_one_object_both_give_way_to_it():
     scraps = [[90, 10, 100, 22, 0.9], [92, 20, 100, 30, 0.8]]
-    assert merge_two(scraps, [[90, 10, 130, 30, 0.4]]) == [[90, 10, 130, 30, 0.4]]
+    assert merge_two(scraps, [[90, 10, 130, 30, 0.4]]) == [[90, 10, 130, 30, 0.9]]
+
+
+@pytest.mark.parametrize(
+    ("sure", "weak"),
+    [
+        ([70, 10, 90, 30], [70, 10, 104, 32]),
+        ([80, 10, 100, 30], [80, 10, 100, 30]),
+        ([30, 10, 100, 30], [60, 8, 150, 34]),
+    ],
+)
+def test_a_weak_view_neither_erases_nor_distorts_a_confident_one(sure, weak):
+    assert merge_two([[*sure, 0.95]], [[*weak, 0.06]]) == [[*sure, 0.95]]
 
 
 def test_of_two_whole_views_the_better_is_reported():

@@ -154,3 +154,12 @@ def test_colour_jitter_on_paper():
     assert jitter(contrast_range=(2, 2)) == {(200, 50, 50), (255, 0, 0)}
     turned = jitter(hue_delta=40)
     assert len(turned) > 5 and all(abs(sum(colour) - 300) <= 1 for colour in turned)
+
+
+@given(st.integers(0, 1000), st.floats(25, 135), st.floats(25, 95))
+def test_a_crop_around_an_object_holds_it(seed, x, y):
+    crop, sample = RandomCrop((50, 50), around_object=1), scene([x, y, 40, 10, 0.5])
+    cut = crop(sample, np.random.default_rng(seed))
+    assert cut.size == (50, 50)
+    assert rbox(cut)[2:] == pytest.approx([40, 10, 0.5], abs=0.7)
+    assert int(cut.image.sum()) == pytest.approx(int(sample.image.sum()), rel=0.02)

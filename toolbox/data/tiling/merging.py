@@ -18,6 +18,7 @@ from toolbox.structures import HORIZONTAL, ROTATED, Detections
 
 # The IoU of two views of a thin rotated box falls quickly with a small error in the angle.
 DEFAULT_IOU = {HORIZONTAL.name: 0.5, ROTATED.name: 0.3}
+DOUBTFUL = 0.25  # a view that scores below this share of its object's best has no say in the box
 PAIRS_AT_ONCE = 20_000
 OUTWARD = np.array([-1, -1, 1, 1])  # the sign that moves each of x1, y1, x2, y2 away from the centre
 
@@ -48,7 +49,13 @@ def merge_detections(
 
     pairs, costs = pairs[costs < np.inf], costs[costs < np.inf]
     objects = _group(pairs, costs, owners, misfit_of)
-    merged = _one_of_each(found, objects, _holds_all(objects, extents, windows[owners]))
+    best = torch.zeros(len(found), dtype=found.scores.dtype).scatter_reduce(
+        0, torch.from_numpy(objects), found.scores, "amax"
+    )
+    sure = np.flatnonzero((found.scores >= DOUBTFUL * best[objects]).numpy())
+    whole = _holds_all(objects[sure], extents[sure], windows[owners[sure]]) | ~cut[sure]
+    merged = _one_of_each(found[torch.from_numpy(sure)], objects[sure], whole)
+    merged = replace(merged, scores=best[: len(merged)])
 
     # A model may find two scraps of one object at a seam. Only one could join it, and the other is spare.
     scraps, wholes = np.concatenate([pairs, pairs[:, ::-1]]).T

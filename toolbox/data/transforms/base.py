@@ -45,6 +45,10 @@ class GeometricTransform(Transform):
     def geometry(self, size: Size, rng: np.random.Generator) -> tuple[np.ndarray, Size]:
         """An affine 3 x 3 matrix on continuous coordinates (pixel i spans i to i + 1), and the new size."""
 
+    def geometry_for(self, sample: Sample, rng: np.random.Generator) -> tuple[np.ndarray, Size]:
+        """Override this to let the objects steer the matrix. The size must stay that of `geometry`."""
+        return self.geometry(sample.size, rng)
+
     def warp(self, image: np.ndarray, matrix: np.ndarray, size: Size) -> np.ndarray:
         # OpenCV puts the centre of pixel i at i, where we have it at i + 0.5.
         on_indices = translation(-0.5, -0.5) @ matrix @ translation(0.5, 0.5)
@@ -54,7 +58,7 @@ class GeometricTransform(Transform):
         return self.geometry(size, rng)[1]
 
     def __call__(self, sample: Sample, rng: np.random.Generator) -> Sample:
-        matrix, size = self.geometry(sample.size, rng)
+        matrix, size = self.geometry_for(sample, rng)
         if size == sample.size and np.array_equal(matrix, np.eye(3)):
             return sample
         corners = sample.corners @ matrix[:2, :2].T + matrix[:2, 2]

@@ -123,6 +123,8 @@ class LoggerHook(Hook):
         runner.history.add(step, {f"{phase}/{name}": value for name, value in kept.items()})
         values = {f"{phase}/{name}": value for name, value in (kept | timings).items()}
         runner.visualizer.add_scalars(values, step)
+        if phase == "val" or runner.device.type != "cpu":
+            runner.tell_hooks(values)
 
 
 def _progress_bar() -> progress.Progress:

@@ -13,6 +13,7 @@ from toolbox.arguments import require
 from toolbox.data.collate import padded_size
 from toolbox.data.seeding import Draw
 from toolbox.engine import collectives
+from toolbox.engine.dashboards import TENSORBOARD
 from toolbox.engine.runner import Runner
 from toolbox.registry import HOOKS
 from toolbox.structures import Batch
@@ -34,11 +35,8 @@ class VisualizationHook(Hook):
         self.samples, self.score_thr, self.histograms, self.graph = samples, score_thr, histograms, graph
 
     def before_train(self, runner: Runner) -> None:
-        if self.graph and (board := _tensorboard(runner)):
-            inputs = runner.bare_model.data_preprocessor(_first_batch(runner))["inputs"]
-            # Tracing warns of every size that it takes as a constant.
-            with warnings.catch_warnings(action="ignore"):
-                board.add_graph(_TensorsOnly(runner.recipe.model(runner.facts).eval()), inputs.cpu())
+        if self.graph:
+            runner.visualizer.send(lambda backend: _add_graph(backend.experiment, runner), only=TENSORBOARD["type"])
 
     def after_val_epoch(self, runner: Runner, metrics: Any = None) -> None:
         collectives.from_rank_zero(lambda: self._show(runner))
@@ -55,13 +53,10 @@ class VisualizationHook(Hook):
         ]
         for number, (_, picture) in enumerate(pictures):
             runner.visualizer.add_image(f"labels_and_predictions/{number}", picture, runner.iter)
-        if self.histograms and (board := _tensorboard(runner)):
-            for name, parameter in runner.optim_wrapper.parameters.items():
-                board.add_histogram(f"weights/{name}", _thinned(parameter), runner.iter, bins=64)
-            with torch.no_grad():
-                logits = runner.inference_model.logits(_first_batch(runner))
-            if logits is not None and logits.isfinite().all():
-                board.add_histogram("logits", _thinned(logits), runner.iter, bins=64)
+        if self.histograms:
+            runner.visualizer.send(
+                lambda backend: _add_histograms(backend.experiment, runner), only=TENSORBOARD["type"]
+            )
 
         config, training = runner.recipe.config, runner.train_dataloader.dataset
         facts = {
@@ -86,9 +81,19 @@ class _TensorsOnly(nn.Module):
         return tuple(value for value in self.model(inputs) if isinstance(value, Tensor))
 
 
-def _tensorboard(runner: Runner) -> Any:
-    backend = runner.visualizer.get_backend("TensorboardVisBackend")
-    return backend and backend.experiment
+def _add_graph(board: Any, runner: Runner) -> None:
+    inputs = runner.bare_model.data_preprocessor(_first_batch(runner))["inputs"]
+    with warnings.catch_warnings(action="ignore"):  # tracing warns of every size that it takes as a constant
+        board.add_graph(_TensorsOnly(runner.recipe.model(runner.facts).eval()), inputs.cpu())
+
+
+def _add_histograms(board: Any, runner: Runner) -> None:
+    for name, parameter in runner.optim_wrapper.parameters.items():
+        board.add_histogram(f"weights/{name}", _thinned(parameter), runner.iter, bins=64)
+    with torch.no_grad():
+        logits = runner.inference_model.logits(_first_batch(runner))
+    if logits is not None:
+        board.add_histogram("logits", _thinned(logits), runner.iter, bins=64)
 
 
 def _first_batch(runner: Runner) -> Batch:

@@ -45,6 +45,7 @@ class RunLength:
     max_images: int | None = None
     val_interval: float | None = None
     skip_warmup_when_fine_tuning: bool = False
+    type: Literal["IterBasedTrainLoop", "EpochBasedTrainLoop", None] = None  # one loop serves as both
 
     def __post_init__(self) -> None:
         given = [length for length in (self.max_iters, self.max_epochs, self.max_images) if length is not None]

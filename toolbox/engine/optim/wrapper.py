@@ -60,7 +60,11 @@ class OptimWrapper(mmengine.optim.OptimWrapper):
         kind = OPTIMIZERS.lookup(spec)
         # If a loss scaler skips its first step, fused SGD is left with momentum that was never set.
         can_fuse = self.device.type in ("cpu", "cuda") and not (kind is torch.optim.SGD and self.scaler.is_enabled())
-        fused = {"fused": True} if can_fuse and "fused" not in spec and "fused" in parameters_of(kind)[0] else {}
+        fused = (
+            {"fused": True}
+            if can_fuse and not {"fused", "foreach"} & spec.keys() and "fused" in parameters_of(kind)[0]
+            else {}
+        )
         if isinstance(spec.get("lr", 0), bool | str | None):
             raise InputError(f"{place_of(spec, 'optimizer')}.lr: expected a number, got {spec['lr']!r}.")
         groups = [{"params": list(group.parameters.values())} for group in self.groups]
@@ -110,6 +114,9 @@ class OptimWrapper(mmengine.optim.OptimWrapper):
                 torch._foreach_mul_([p.grad for p in parameters.values() if p.grad is not None], multipliers.grad_mult)
 
         if self.scaler.is_enabled():
+            # No scale can cure a gradient that is not finite even when the loss is scaled down.
+            scale = self.scaler.scale(torch.ones((), device=self.device))
+            self.faulted = self.faulted | (~self.grad_norm.isfinite() & (scale < 1))
             self.scaler.step(self.optimizer)
             self.scaler.update()
             self.grad_norm = self.grad_norm.nan_to_num(0, 0)

@@ -1,6 +1,7 @@
 """Assignment by position and size (Tian et al., 2019)."""
 
 import math
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -14,6 +15,7 @@ from toolbox.structures import Priors, Targets
 
 
 @ASSIGNERS.register_module()
+@dataclass
 class FCOSAssigner(Assigner):
     """A point learns the smallest object that holds it and suits its level.
 
@@ -22,19 +24,17 @@ class FCOSAssigner(Assigner):
     the centre. `match_low_quality` gives the nearest point to an object so small or thin that it has none.
     """
 
-    def __init__(
-        self,
-        center_sampling: bool = True,
-        center_sample_radius: float = 1.5,
-        range_factor: float = 8,
-        match_low_quality: bool = False,
-    ) -> None:
-        require(min(center_sample_radius, range_factor) > 0, "center_sample_radius and range_factor are above 0")
-        self.radius = center_sample_radius if center_sampling else math.inf
-        self.range_factor, self.match_low_quality = range_factor, match_low_quality
+    center_sampling: bool = True
+    center_sample_radius: float = 1.5
+    range_factor: float = 8
+    match_low_quality: bool = False
+
+    def __post_init__(self) -> None:
+        require(min(self.center_sample_radius, self.range_factor) > 0, "the radius and range_factor are above 0")
 
     def assign(self, priors: Priors, targets: Targets, predictions: Any) -> Assignment:
         box_type, strides = targets.box_type, priors.strides
+        radius = self.center_sample_radius if self.center_sampling else math.inf
         limit = strides * self.range_factor
         lowest = torch.where(priors.levels == 0, 0, limit / 2)
         highest = torch.where(priors.levels == len(priors.counts) - 1, math.inf, limit)
@@ -45,7 +45,7 @@ class FCOSAssigner(Assigner):
             half_width, half_height = (box_type.sizes(boxes) / 2).unbind(-1)
             farthest_side = torch.maximum(along + half_width, across + half_height)
             from_centre = torch.maximum(along, across)
-            fits = (along < half_width) & (across < half_height) & (from_centre < strides * self.radius)
+            fits = (along < half_width) & (across < half_height) & (from_centre < strides * radius)
             fits &= (farthest_side >= lowest) & (farthest_side <= highest)
             if self.match_low_quality:
                 # Relative to the sides, so that a thin object gets a point inside it if there is one.

@@ -83,6 +83,7 @@ class ResNet(nn.Module):
         frozen_stages: int = -1,
         norm_cfg: Spec = BATCH_NORM,
         norm_eval: bool = True,
+        style: Literal["pytorch"] = "pytorch",
         init_cfg: Spec | None = None,
     ) -> None:
         super().__init__()

@@ -3,6 +3,7 @@
 from toolbox.models.coders.base import Coder
 from toolbox.models.coders.delta import DeltaXYWHBBoxCoder, DeltaXYWHTRBBoxCoder
 from toolbox.models.coders.distance import DistanceAnglePointCoder, DistancePointBBoxCoder
+from toolbox.models.coders.elongation import ElongationCoder
 
 __all__ = [
     "Coder",
@@ -10,4 +11,5 @@ __all__ = [
     "DeltaXYWHTRBBoxCoder",
     "DistanceAnglePointCoder",
     "DistancePointBBoxCoder",
+    "ElongationCoder",
 ]

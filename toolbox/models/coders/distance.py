@@ -8,7 +8,8 @@ from toolbox.registry import CODERS
 from toolbox.structures import HORIZONTAL, ROTATED, BoxType
 
 
-def _distances(box_type: BoxType, points: Tensor, boxes: Tensor) -> Tensor:
+def side_distances(box_type: BoxType, points: Tensor, boxes: Tensor) -> Tensor:
+    """[..., 4]: left, top, right and bottom in the box's own axes, in strides. Negative outside it."""
     offsets = torch.stack(box_type.offsets(boxes, points), -1)
     half = box_type.sizes(boxes) / 2
     return torch.cat([half + offsets, half - offsets], -1) / points[..., 2:]
@@ -21,7 +22,7 @@ class DistancePointBBoxCoder(Coder):
     box_type, code_size, reference = HORIZONTAL, 4, "points"
 
     def encode(self, reference: Tensor, boxes: Tensor) -> Tensor:
-        return _distances(HORIZONTAL, reference, boxes)
+        return side_distances(HORIZONTAL, reference, boxes)
 
     def decode(self, reference: Tensor, codes: Tensor) -> Tensor:
         centres, pixels = reference[..., :2], codes.float() * reference[..., 2:]
@@ -36,7 +37,7 @@ class DistanceAnglePointCoder(Coder):
 
     def encode(self, reference: Tensor, boxes: Tensor) -> Tensor:
         boxes = turned_towards(boxes, 0.0)
-        distances = _distances(ROTATED, reference, boxes)
+        distances = side_distances(ROTATED, reference, boxes)
         return torch.cat([distances, boxes[..., 4:].expand_as(distances[..., :1])], -1)
 
     def decode(self, reference: Tensor, codes: Tensor) -> Tensor:

@@ -11,8 +11,10 @@ from torch import Tensor, nn
 
 from toolbox.arguments import Spec, place_of, require
 from toolbox.errors import InputError
+from toolbox.models.assigners import Assignment
 from toolbox.models.coders import Coder
 from toolbox.models.layers import conv_block
+from toolbox.models.losses import unreduced
 from toolbox.registry import CODERS, LOSSES
 from toolbox.structures import BoxType, Targets
 
@@ -72,14 +74,17 @@ def flatten_levels(maps: Sequence[Tensor], width: int) -> Tensor:
     return torch.cat([x.permute(0, 2, 3, 1).reshape(x.shape[0], -1, width) for x in maps], 1).float()
 
 
-def build_coder(spec: Spec, box_type: BoxType, reference: str) -> Coder:
+def build_coder(spec: Spec, box_type: BoxType, references: Sequence[str]) -> Coder:
     coder = CODERS.build(spec, box_type=box_type)
-    if (coder.box_type, coder.reference) != (box_type, reference):
-        kinds = {name: CODERS.get(name) for name in CODERS.names()}
-        fitting = [n for n, c in kinds.items() if (getattr(c, "box_type", None), c.reference) == (box_type, reference)]
+
+    def fits(kind: Any) -> bool:
+        return getattr(kind, "box_type", None) is box_type and kind.reference in references
+
+    if not fits(coder):
+        fitting = " or ".join(name for name in CODERS.names() if fits(CODERS.get(name)))
         raise InputError(
-            f"{place_of(spec, 'bbox_coder')}: this head needs a coder of {box_type.name} boxes from {reference},"
-            f" which {spec['type']} is not. Use {' or '.join(fitting)}, or change model.box_type."
+            f"{place_of(spec, 'bbox_coder')}: {spec['type']} does not suit this head with {box_type.name} boxes."
+            f" Use {fitting}, or change model.box_type."
         )
     return coder
 
@@ -89,3 +94,9 @@ def build_sigmoid_loss(spec: Spec) -> nn.Module:
     if not getattr(loss, "use_sigmoid", True):
         raise InputError(f"{place_of(spec, 'loss')}: this head has no background class. Set use_sigmoid=True.")
     return loss
+
+
+def class_loss(loss: nn.Module, logits: Tensor, match: Assignment) -> Tensor:
+    """The sum over all classes, and over the priors that are not ignored."""
+    values = unreduced(loss, logits, match.one_hot(logits.shape[2]))
+    return (values.sum(2) * ~match.ignored).sum()

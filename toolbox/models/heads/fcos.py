@@ -8,11 +8,12 @@ import torch
 from mmcv.cnn import Scale
 from torch import Tensor, nn
 
-from toolbox.arguments import Spec
+from toolbox.arguments import Spec, require
 from toolbox.models.assigners import Assigner, FCOSAssigner
 from toolbox.models.averaging import share_of_total
+from toolbox.models.coders.distance import side_distances
 from toolbox.models.heads import dense
-from toolbox.models.losses import box_loss
+from toolbox.models.losses import box_loss, unreduced
 from toolbox.models.priors import MlvlPointGenerator
 from toolbox.registry import HEADS, LOSSES
 from toolbox.structures import HORIZONTAL, ROTATED, BoxType, Priors, Targets
@@ -30,7 +31,7 @@ MAX_LOG_PIXELS = 11.0  # keeps exp() finite, whatever the network predicts
 
 class FCOSOutput(NamedTuple):
     logits: Tensor  # [B, N, C]
-    codes: Tensor  # [B, N, code_size]: four distances in strides, then whatever else the coder has
+    codes: Tensor  # [B, N, code_size]
     centerness: Tensor  # [B, N, 1], as logits
     priors: Priors
 
@@ -40,7 +41,8 @@ class FCOSHead(dense.DenseHead):
     """Class scores, distances to a box's sides and centre-ness, for every point.
 
     The network predicts the logarithm of each distance in pixels or, with `norm_on_bbox`, the
-    distance itself in strides. `centerness_on_reg` takes centre-ness from the box tower.
+    distance itself in strides. `centerness_on_reg` takes centre-ness from the box tower. A coder
+    that is relative to boxes gets a square around each point.
     """
 
     class_layers = ("conv_cls",)
@@ -57,6 +59,8 @@ class FCOSHead(dense.DenseHead):
         norm_cfg: Spec | None = GROUP_NORM,
         norm_on_bbox: bool = False,
         centerness_on_reg: bool = True,
+        center_sampling: bool | None = None,
+        center_sample_radius: float | None = None,
         bbox_coder: Spec | None = None,
         loss_cls: Spec = dense.FOCAL_LOSS,
         loss_bbox: Spec = IOU_LOSS,
@@ -66,8 +70,13 @@ class FCOSHead(dense.DenseHead):
         self.num_classes, self.strides = num_classes, tuple(strides)
         self.norm_on_bbox, self.centerness_on_reg = norm_on_bbox, centerness_on_reg
         self.assigner = assigner or FCOSAssigner()
+        for name, value in (("center_sampling", center_sampling), ("center_sample_radius", center_sample_radius)):
+            if value is not None:  # MMDetection has these keys on the head
+                require(isinstance(self.assigner, FCOSAssigner), f"{name} needs the FCOSAssigner")
+                setattr(self.assigner, name, value)
         self.prior_generator = MlvlPointGenerator(strides, box_type)
-        self.coder = dense.build_coder(bbox_coder or DEFAULT_CODERS[box_type], box_type, "points")
+        self.coder = dense.build_coder(bbox_coder or DEFAULT_CODERS[box_type], box_type, ["points", "boxes"])
+        self.has_distances = self.coder.reference == "points"
         self.loss_cls = dense.build_sigmoid_loss(loss_cls)
         self.loss_bbox = LOSSES.build(loss_bbox, box_type=box_type)
         self.loss_centerness = dense.build_sigmoid_loss(loss_centerness)
@@ -76,22 +85,21 @@ class FCOSHead(dense.DenseHead):
         self.reg_convs, width = dense.tower(in_channels, feat_channels, stacked_convs, norm_cfg)
         self.conv_cls = dense.predictor(width, num_classes, bias=dense.RARE)
         self.conv_centerness = dense.predictor(width, 1)
-        # Boxes start at a size that suits their level. At size 0, overlap losses have no gradient.
-        starts = [FIRST_GUESS if norm_on_bbox else math.log(FIRST_GUESS * stride) for stride in strides]
         self.conv_reg = dense.predictor(width, self.coder.code_size)
-        nn.init.constant_(self.conv_reg.get_parameter("bias")[:4], starts[0])
-        self.scales = nn.ModuleList(Scale(start / starts[0]) for start in starts)
+        if self.has_distances:
+            # Boxes start at a size that suits their level. At size 0, overlap losses have no gradient.
+            starts = [FIRST_GUESS if norm_on_bbox else math.log(FIRST_GUESS * stride) for stride in strides]
+            nn.init.constant_(self.conv_reg.get_parameter("bias")[:4], starts[0])
+            self.scales = nn.ModuleList(Scale(start / starts[0]) for start in starts)
 
     def forward(self, maps: Sequence[Tensor]) -> FCOSOutput:
         logits, codes, centerness = [], [], []
-        for x, scale, stride in zip(maps, self.scales, self.strides, strict=True):
+        for level, x in enumerate(maps):
             for_class, for_box = self.cls_convs(x), self.reg_convs(x)
             logits.append(self.conv_cls(for_class))
             centerness.append(self.conv_centerness(for_box if self.centerness_on_reg else for_class))
             raw = self.conv_reg(for_box).float()
-            sides = scale(raw[:, :4])
-            sides = sides.relu() if self.norm_on_bbox else sides.clamp(max=MAX_LOG_PIXELS).exp() / stride
-            codes.append(torch.cat([sides, raw[:, 4:]], 1))
+            codes.append(self._with_positive_distances(raw, level) if self.has_distances else raw)
         return FCOSOutput(
             dense.flatten_levels(logits, self.num_classes),
             dense.flatten_levels(codes, self.coder.code_size),
@@ -103,14 +111,14 @@ class FCOSHead(dense.DenseHead):
         match = self.assigner(out.priors, targets, out)
         positives = match.positives()
         points, true_boxes = positives.of_priors(out.priors.points), positives.of(match.boxes)
-        central = centerness(self.coder.encode(points, true_boxes)) * positives.weight  # [P]
+        central = centerness(side_distances(targets.box_type, points, true_boxes)) * positives.weight  # [P]
         count = share_of_total(positives.weight.sum())
 
-        classes = self.loss_cls(out.logits, match.one_hot(self.num_classes)).sum(2)  # [B, N]
-        boxes = box_loss(self.loss_bbox, self.coder, points, positives.of(out.codes), true_boxes)
-        centres = self.loss_centerness(positives.of(out.centerness)[:, 0], central)
+        reference = positives.of_priors(self._reference(out.priors))
+        boxes = box_loss(self.loss_bbox, self.coder, reference, positives.of(out.codes), true_boxes)
+        centres = unreduced(self.loss_centerness, positives.of(out.centerness)[:, 0], central)
         return {
-            "loss_cls": (classes * ~match.ignored).sum() / count,
+            "loss_cls": dense.class_loss(self.loss_cls, out.logits, match) / count,
             "loss_bbox": (boxes * central).sum() / share_of_total(central.sum(), at_least=1e-6),
             "loss_centerness": (centres * positives.weight).sum() / count,
         }
@@ -118,7 +126,15 @@ class FCOSHead(dense.DenseHead):
     def decode(self, out: FCOSOutput) -> dense.Candidates:
         # The geometric mean ranks as the product does, and stays on the scale of other detectors' scores.
         scores = (out.logits.sigmoid() * out.centerness.sigmoid()).sqrt()
-        return dense.Candidates(scores, self.coder.decode(out.priors.points, out.codes), out.priors.counts)
+        return dense.Candidates(scores, self.coder.decode(self._reference(out.priors), out.codes), out.priors.counts)
+
+    def _reference(self, priors: Priors) -> Tensor:
+        return priors.points if self.has_distances else priors.boxes
+
+    def _with_positive_distances(self, raw: Tensor, level: int) -> Tensor:
+        sides = self.scales[level](raw[:, :4])
+        sides = sides.relu() if self.norm_on_bbox else sides.clamp(max=MAX_LOG_PIXELS).exp() / self.strides[level]
+        return torch.cat([sides, raw[:, 4:]], 1)
 
 
 def centerness(distances: Tensor) -> Tensor:

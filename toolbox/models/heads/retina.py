@@ -49,7 +49,7 @@ class RetinaHead(dense.DenseHead):
         self.num_classes = num_classes
         self.assigner = assigner or MaxIoUAssigner()
         self.prior_generator = PRIORS.build(anchor_generator, strides=strides, box_type=box_type)
-        self.coder = dense.build_coder(bbox_coder or DEFAULT_CODERS[box_type], box_type, "boxes")
+        self.coder = dense.build_coder(bbox_coder or DEFAULT_CODERS[box_type], box_type, ["boxes"])
         self.loss_cls = dense.build_sigmoid_loss(loss_cls)
         self.loss_bbox = LOSSES.build(loss_bbox, box_type=box_type)
 
@@ -70,11 +70,10 @@ class RetinaHead(dense.DenseHead):
         match = self.assigner(out.priors, targets, out)
         positives = match.positives()
         count = share_of_total(positives.weight.sum())
-        classes = self.loss_cls(out.logits, match.one_hot(self.num_classes)).sum(2)  # [B, N]
         anchors = positives.of_priors(out.priors.boxes)
         boxes = box_loss(self.loss_bbox, self.coder, anchors, positives.of(out.codes), positives.of(match.boxes))
         return {
-            "loss_cls": (classes * ~match.ignored).sum() / count,
+            "loss_cls": dense.class_loss(self.loss_cls, out.logits, match) / count,
             "loss_bbox": (boxes * positives.weight).sum() / count,
         }
 

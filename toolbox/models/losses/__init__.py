@@ -1,6 +1,6 @@
 """Losses are modules that return unreduced values. The head weights, sums and normalises them."""
 
-from toolbox.models.losses.box_loss import box_loss
+from toolbox.models.losses.calling import box_loss, unreduced
 from toolbox.models.losses.classification import CrossEntropyLoss, FocalLoss
 from toolbox.models.losses.gaussian import KLDLoss
 from toolbox.models.losses.overlap import GIoULoss, IoULoss, IoUSmoothL1Loss
@@ -16,4 +16,5 @@ __all__ = [
     "L1Loss",
     "SmoothL1Loss",
     "box_loss",
+    "unreduced",
 ]

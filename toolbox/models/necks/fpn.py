@@ -26,7 +26,7 @@ class FPN(nn.Module):
         out_channels: int = 256,
         num_outs: int | None = None,
         start_level: int = 0,
-        add_extra_convs: Literal[False, "on_input", "on_output"] = False,
+        add_extra_convs: bool | Literal["on_input", "on_output"] = False,
         relu_before_extra_convs: bool = False,
         norm_cfg: Spec | None = None,
     ) -> None:
@@ -36,7 +36,7 @@ class FPN(nn.Module):
         used = in_channels[start_level:]
         extra = (num_outs or len(used)) - len(used)
         require(extra >= 0, f"num_outs is at least {len(used)}, the backbone's maps from start_level on")
-        self.start_level, self.extra_from = start_level, add_extra_convs
+        self.start_level, self.extra_from = start_level, "on_input" if add_extra_convs is True else add_extra_convs
         self.relu_before_extra_convs = relu_before_extra_convs
         self.strides = (*in_strides[start_level:], *(in_strides[-1] * 2 ** (i + 1) for i in range(extra)))
         self.out_channels = (out_channels,) * len(self.strides)
@@ -49,7 +49,7 @@ class FPN(nn.Module):
         self.lateral_convs = nn.ModuleList(conv(channels, 1) for channels in used)
         self.fpn_convs = nn.ModuleList(conv(out_channels, 3) for _ in used)
         for index in range(extra if add_extra_convs else 0):
-            on_input = index == 0 and add_extra_convs == "on_input"
+            on_input = index == 0 and self.extra_from == "on_input"
             self.fpn_convs.append(conv(used[-1] if on_input else out_channels, 3, stride=2))
 
     def forward(self, maps: Sequence[Tensor]) -> tuple[Tensor, ...]:

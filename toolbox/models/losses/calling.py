@@ -1,8 +1,16 @@
-"""Lets any head use any box loss."""
+"""How heads call losses, so that any head can use any of them."""
 
 from torch import Tensor, nn
 
+from toolbox.errors import InputError
 from toolbox.models.coders import Coder
+
+
+def unreduced(loss: nn.Module, *arguments: Tensor) -> Tensor:
+    values = loss(*arguments)
+    if not values.ndim:
+        raise InputError(f"{type(loss).__name__} returns one number. Return it unreduced: the head weights and sums.")
+    return values
 
 
 def box_loss(loss: nn.Module, coder: Coder, reference: Tensor, codes: Tensor, boxes: Tensor) -> Tensor:
@@ -20,5 +28,5 @@ def box_loss(loss: nn.Module, coder: Coder, reference: Tensor, codes: Tensor, bo
         pairs += [codes, coder.encode(reference, boxes)]
     if compares != "codes":
         pairs += [coder.decode(reference, codes), boxes]
-    values = loss(*pairs)
+    values = unreduced(loss, *pairs)
     return values.sum(1) if values.ndim == 2 else values
