@@ -46,6 +46,7 @@ class Seaweed:
             "-master.telemetry=false",
             "-master.volumeSizeLimitMB=64",
             "-volume.preStopSeconds=0",
+            "-s3.port.iceberg=0",
         ]
         for service in ("master", "volume", "filer", "s3"):
             self.command += [f"-{service}.port={port if service == 's3' else free_port()}"]

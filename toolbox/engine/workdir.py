@@ -86,17 +86,10 @@ class WorkDir:
                 )
         # A whole local copy is at least as new as the store, unless another machine has run since.
         if remote and (elsewhere or not (local and _has_checkpoints(self.names()))):
-            self._remove_local_copy()
-            if resume:  # it gets its name only when it is whole, or a later run would take it for the truth
-                arriving = self.path.with_suffix(storage.PARTIAL)
-                shutil.rmtree(arriving, ignore_errors=True)
-                storage.download_folder(self.location, arriving)
-                arriving.rename(self.path)
-            self.path.mkdir(exist_ok=True)
-        if CONFIG in remote or (self.path / CONFIG).exists():
-            ours = (self.path / CONFIG).exists() and (self.path / CONFIG).read_bytes().startswith(
-                CONFIG_HEADER.encode()
-            )
+            self._replace_local_copy(download=resume)
+        config = self.path / CONFIG
+        if CONFIG in remote or config.exists():
+            ours = config.exists() and config.read_bytes().startswith(CONFIG_HEADER.encode())
             if not (ours or previous):
                 raise InputError(f"{self.location}: a run would replace the {CONFIG} in it. Choose another --work-dir.")
             if not resume:
@@ -121,6 +114,15 @@ class WorkDir:
         finally:
             self._lock.release()
             self.is_open = False
+
+    def _replace_local_copy(self, download: bool) -> None:
+        self._remove_local_copy()
+        if download:  # it gets its name only when it is whole, or a later run would take it for the truth
+            arriving = self.path.with_suffix(storage.PARTIAL)
+            shutil.rmtree(arriving, ignore_errors=True)
+            storage.download_folder(self.location, arriving)
+            arriving.rename(self.path)
+        self.path.mkdir(exist_ok=True)
 
     def _remove_local_copy(self) -> None:
         (self.path / STATUS_FILE).unlink(missing_ok=True)  # first, so that what a kill leaves is not taken for whole
