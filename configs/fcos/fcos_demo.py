@@ -20,6 +20,6 @@ train_dataloader = dict(
 val_dataloader = dict(batch_size=16, dataset=dict(pipeline=[resize]))
 
 global_batch_size = 16
-train_cfg = dict(max_iters=900, val_interval=300)
+train_cfg = dict(max_iters=600, val_interval=200)
 optim_wrapper = dict(optimizer=dict(lr=4e-3), paramwise_cfg=dict(custom_keys=None))
-default_hooks = dict(logger=dict(interval=50), checkpoint=dict(interval=300))
+default_hooks = dict(logger=dict(interval=50), checkpoint=dict(interval=200))

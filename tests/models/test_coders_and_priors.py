@@ -2,7 +2,7 @@ import math
 
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 from torchvision.models.detection._utils import BoxCoder
 
@@ -19,6 +19,7 @@ rboxes = st.tuples(position, position, side, side, st.floats(-7, 7)).map(lambda 
 @pytest.mark.parametrize("name", [name for name in coders.__all__ if name != "Coder"])
 def test_decoding_undoes_encoding(name, box, anchor):
     coder = getattr(coders, name)()
+    assume(name != "ElongationCoder" or abs(box[0, 2] - box[0, 3]) > 0.1)  # it gives a square no angle
     if coder.box_type is HORIZONTAL:
         box, anchor = ROTATED.enclosing(box), ROTATED.enclosing(anchor)
     reference = anchor if coder.reference == "boxes" else torch.cat([anchor[:, :2], torch.tensor([[8.0]])], 1)

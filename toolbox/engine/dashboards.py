@@ -86,6 +86,6 @@ def backend_specs(visualizer: Spec) -> Sequence[Spec]:
 
 def build_backends(visualizer: Spec, work_dir: Path, iteration: int) -> list[Any]:
     return [
-        VISBACKENDS.build(spec, save_dir=str(work_dir / FOLDERS.get(spec["type"], spec["type"])), iteration=iteration)
+        VISBACKENDS.build(spec, save_dir=str(work_dir / FOLDERS.get(spec["type"], "dashboards")), iteration=iteration)
         for spec in backend_specs(visualizer)
     ]

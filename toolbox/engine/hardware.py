@@ -45,7 +45,7 @@ class Environment:
         if _gains_from_channels_last(device) if self.channels_last == "auto" else self.channels_last:
             for layer in model.modules():
                 if isinstance(layer, nn.Conv2d):
-                    layer.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+                    layer.to(memory_format=torch.channels_last)
             model.data_preprocessor.memory_format = torch.channels_last
         return model
 
@@ -64,7 +64,7 @@ def choose_device(name: str | torch.device | None) -> torch.device:
         return torch.device(kind)
     count = torch.cuda.device_count()
     # Slurm may show each task only the GPU that is its own.
-    index = int(number or (os.environ.get("LOCAL_RANK", 0) if count > 1 else 0))
+    index = int(number or (os.environ.get("LOCAL_RANK", "0") if count > 1 else 0))
     if index >= count:
         raise InputError(f"--device: there is no GPU {index}; this machine has {count}. Start one process for each.")
     torch.cuda.set_device(index)

@@ -19,4 +19,5 @@ train_dataloader = dict(
         ],
     ),
 )
-val_dataloader = dict(dataset=dict(type="DetectionDataset", pipeline=[dict(type="Resize", scale=scale)]))
+# Near the top of the training range, which helps small objects and costs no training time.
+val_dataloader = dict(dataset=dict(type="DetectionDataset", pipeline=[dict(type="Resize", scale=(448, 336))]))

@@ -120,7 +120,7 @@ class LeftPart(RandomCrop):
 def test_a_cropped_rotated_box_keeps_its_angle_and_goes_by_its_visible_share(shares, fate):
     angle = math.radians(30)
     whole = scene([150 + 40 * math.cos(angle), 150, 200, 20, angle], (320, 300))  # 30% lies left of x = 150
-    cut = LeftPart((150, 300), **shares)(whole, None)
+    cut = LeftPart((150, 300), **shares)(whole, np.random.default_rng(0))
     assert cut.ignored.tolist() == fate
     assert cut.extras["id"].tolist() == [7] * len(fate)
     if fate:
@@ -128,7 +128,7 @@ def test_a_cropped_rotated_box_keeps_its_angle_and_goes_by_its_visible_share(sha
 
 
 def test_a_cropped_upright_box_is_clipped():
-    cut = LeftPart((100, 120))(scene([90, 60, 40, 20, 0]), None)
+    cut = LeftPart((100, 120))(scene([90, 60, 40, 20, 0]), np.random.default_rng(0))
     assert collate([cut], cut.size, HORIZONTAL).targets.boxes[0, 0].tolist() == pytest.approx([70, 50, 100, 70])
 
 

@@ -65,7 +65,7 @@ class RandomChoiceResize(Scaling):
         super().__init__(scales, keep_ratio, interpolation)
 
     def choose(self, rng: np.random.Generator) -> Sequence[float]:
-        return self.scales[rng.integers(len(self.scales))]
+        return self.scales[int(rng.integers(len(self.scales)))]
 
 
 @TRANSFORMS.register_module()

@@ -12,7 +12,7 @@ Rule = Literal["greater", "less"]
 
 def scalars(metrics: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """Nested metrics by dotted name, such as "per_class.ship.AP50"."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for name, value in metrics.items():
         flat |= scalars(value, f"{prefix}{name}.") if isinstance(value, Mapping) else {prefix + name: value}
     return flat

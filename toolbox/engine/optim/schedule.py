@@ -73,7 +73,7 @@ def schedule_in_iterations(config: Spec, epoch_length: int, stretch_to: int | No
 
     specs = config["param_scheduler"] or []
     schedulers = []
-    for spec in [specs] if isinstance(specs, dict) else specs:
+    for spec in with_places([specs] if isinstance(specs, dict) else specs, "param_scheduler"):
         PARAM_SCHEDULERS.lookup(spec)
         rest = {key: value for key, value in spec.items() if key not in ("unit", "by_epoch", "convert_to_iter_based")}
         unit = spec.get("unit") or {None: run.unit, True: "epochs", False: "iters"}.get(spec.get("by_epoch"))

@@ -38,7 +38,7 @@ class ATSSAssigner(Assigner):
                 for level, start in zip(distances.split(list(priors.counts), 2), starts, strict=False)
             ]
             candidates = torch.cat(nearest, 2)  # [B, g, K]
-            iou = box_type.overlaps(*torch.broadcast_tensors(boxes, priors.boxes[candidates]), aligned=True)
+            iou = box_type.overlaps(boxes, priors.boxes[candidates], aligned=True)
             threshold = iou.mean(2, keepdim=True) + iou.std(2, keepdim=True).nan_to_num()
             inside = box_type.contains(boxes, priors.centres[candidates])
             chosen = (iou >= threshold) & inside

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Sequence
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -47,7 +47,7 @@ class Block(nn.Module):
             self.add_module(f"conv{number}", conv)
             self.add_module(f"bn{number}", norm_layer(norm_cfg, conv.out_channels))
 
-        self.downsample = None
+        self.downsample: Any = None
         if stride != 1 or in_channels != self.out_channels:
             pool = [nn.AvgPool2d(stride, ceil_mode=True, count_include_pad=False)] if pooled_shortcut else []
             project = _conv(in_channels, self.out_channels, 1, 1 if pool else stride)

@@ -48,7 +48,7 @@ def conv_then_norm(conv: nn.Conv2d, norm: nn.Module, x: Tensor) -> Tensor:
     A batch norm with fixed statistics is folded into the weights, which saves a pass over the
     map in each direction and the memory of one activation.
     """
-    if not isinstance(norm, _BatchNorm) or norm.training or norm.running_var is None:
+    if not isinstance(norm, _BatchNorm) or norm.training or norm.running_var is None or norm.running_mean is None:
         return norm(conv(x))
     scale = norm.weight * (norm.running_var + norm.eps).rsqrt()
     weight, bias = conv.weight * scale.view(-1, 1, 1, 1), norm.bias - norm.running_mean * scale
