@@ -283,6 +283,12 @@ def test_a_dashboard_that_fails_does_not_end_the_run(scenes, tmp_path, caplog):
     assert stored(tmp_path)["meta"]["iter"] == 12
 
 
+def test_a_dashboard_that_cannot_start_is_named(scenes, tmp_path):
+    (tmp_path / "tensorboard").write_text("a file where its folder belongs")
+    with pytest.raises(ToolboxError, match="TensorboardVisBackend could not start"):
+        train(scenes, tmp_path, {})
+
+
 def test_mlflow_gets_scalars_and_pictures(scenes, tmp_path, monkeypatch, caplog):
     monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
     monkeypatch.setenv("MLFLOW_ALLOW_FILE_STORE", "true")

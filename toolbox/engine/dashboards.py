@@ -10,7 +10,7 @@ from mmengine import visualization
 
 from toolbox.arguments import Spec, call_with
 from toolbox.config import config_text
-from toolbox.errors import InputError, one_line
+from toolbox.errors import InputError, ToolboxError, one_line
 from toolbox.registry import VISBACKENDS
 
 logger = logging.getLogger(__name__)
@@ -50,6 +50,14 @@ class MLflowVisBackend(visualization.MLflowVisBackend):
 
 class Dashboards(visualization.Visualizer):
     """mmengine's visualizer. Once training is under way, a backend that fails costs its records and not the run."""
+
+    def add_config(self, config: Any, **kwargs: Any) -> None:
+        """This is when backends connect, so one that is set up wrongly stops the run before it starts."""
+        for name, backend in self._vis_backends.items():
+            try:
+                backend.add_config(config)
+            except Exception as error:
+                raise ToolboxError(f"visualizer.vis_backends: {name} could not start: {one_line(error)}.") from error
 
     def add_scalars(self, scalar_dict: dict[str, Any], step: int = 0, *args: Any, **kwargs: Any) -> None:
         self.send(lambda backend: backend.add_scalars(scalar_dict, step))

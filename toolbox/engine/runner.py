@@ -149,8 +149,8 @@ class Runner(mmengine.runner.Runner):
         if self.rank == 0:
             backends = build_backends(self.recipe.config["visualizer"], self.folder.path, start)
             self.visualizer = Dashboards.get_instance(self.experiment_name, vis_backends=backends)
-            self.visualizer.add_config(self.cfg)
         try:
+            collectives.from_rank_zero(lambda: self.visualizer.add_config(self.cfg))
             with catching_signals(lambda reason: setattr(self, "interruption", reason)):
                 self.call_hook("before_run")
                 if resumed:

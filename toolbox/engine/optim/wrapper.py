@@ -122,7 +122,7 @@ class OptimWrapper(mmengine.optim.OptimWrapper):
             self.grad_norm = self.grad_norm.nan_to_num(0, 0)
             return
         self.faulted = self.faulted | ~self.grad_norm.isfinite()
-        if self.device.type == "cuda" and self.optimizer.defaults.get("fused"):
+        if self.optimizer.defaults.get("fused"):
             self.optimizer.found_inf = self.faulted.float()  # how a loss scaler tells fused kernels to skip
             self.optimizer.step()
         elif not self.faulted:
