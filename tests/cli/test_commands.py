@@ -123,10 +123,9 @@ def test_a_run_with_parts_of_its_own_runs_again_from_anywhere(scenes, tmp_path):
     (tmp_path / "project/parts.py").write_text(
         "from toolbox.registry import NECKS\n"
         "@NECKS.register_module(name=['FPN', 'MyNeck'], force=True)\n"
-        "class MyNeck:\n"
-        "    def __new__(cls, in_channels, in_strides, **settings):\n"
-        "        from toolbox.models.necks import FPN\n"
-        "        return FPN(in_channels, in_strides, **settings)\n"
+        "def my_neck(in_channels, in_strides, **settings):\n"
+        "    from toolbox.models.necks import FPN\n"
+        "    return FPN(in_channels, in_strides, **settings)\n"
     )
     base = f"_base_ = {TINY!r}\ncustom_imports = dict(imports=['parts'])\nmodel = dict(neck=dict(type='MyNeck'))"
     (tmp_path / "project/base.py").write_text(base)
