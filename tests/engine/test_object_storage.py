@@ -46,6 +46,7 @@ class Seaweed:
             "-master.telemetry=false",
             "-master.volumeSizeLimitMB=64",
             "-volume.preStopSeconds=0",
+            "-volume.max=64",
             "-s3.port.iceberg=0",
         ]
         for service in ("master", "volume", "filer", "s3"):
@@ -97,8 +98,9 @@ def remote_checkpoint(store, name="run/last.pth"):
 
 @pytest.mark.parametrize("store", [Moto, pytest.param(Seaweed, marks=pytest.mark.long)], indirect=True)
 def test_train_kill_resume_and_predict_through_an_outage(store, scenes, tmp_path, monkeypatch):
+    # A real server answers for buckets before it can hold objects.
+    toolbox.storage.with_retries(lambda: store.fs.put(TINY, f"{store.url}/configs/tiny.py"), store.url)
     store.fs.put(str(scenes), f"{store.url}/data", recursive=True)
-    store.fs.put(TINY, f"{store.url}/configs/tiny.py")
     store.fs.pipe(f"{store.url}/configs/child.py", b"_base_ = 'tiny.py'")
     finish(start("train", TINY, "--data", scenes, "--work-dir", tmp_path / "unbroken", *as_flags(HARD)))
 
