@@ -6,6 +6,8 @@ import shutil
 import signal
 import subprocess
 import time
+from functools import partial
+from pathlib import Path
 
 import fsspec
 import pytest
@@ -98,10 +100,10 @@ def remote_checkpoint(store, name="run/last.pth"):
 
 @pytest.mark.parametrize("store", [Moto, pytest.param(Seaweed, marks=pytest.mark.long)], indirect=True)
 def test_train_kill_resume_and_predict_through_an_outage(store, scenes, tmp_path, monkeypatch):
-    # A real server answers for buckets before it can hold objects.
-    toolbox.storage.with_retries(lambda: store.fs.put(TINY, f"{store.url}/configs/tiny.py"), store.url)
-    store.fs.put(str(scenes), f"{store.url}/data", recursive=True)
-    store.fs.pipe(f"{store.url}/configs/child.py", b"_base_ = 'tiny.py'")
+    files = {f"data/{file.relative_to(scenes)}": file.read_bytes() for file in scenes.rglob("*.*")}
+    files |= {"configs/tiny.py": Path(TINY).read_bytes(), "configs/child.py": b"_base_ = 'tiny.py'"}
+    for name, content in files.items():  # a real server answers for buckets before it can hold objects
+        toolbox.storage.with_retries(partial(store.fs.pipe_file, f"{store.url}/{name}", content), store.url)
     finish(start("train", TINY, "--data", scenes, "--work-dir", tmp_path / "unbroken", *as_flags(HARD)))
 
     def launch(*holds):
