@@ -5,6 +5,7 @@ from toolbox.structures.boxes import HORIZONTAL, ROTATED, BoxType, box_type_name
 from toolbox.structures.detections import Detections
 from toolbox.structures.priors import Priors
 from toolbox.structures.targets import Targets
+from toolbox.structures.text import Reading, TextTargets
 
 __all__ = [
     "HORIZONTAL",
@@ -13,7 +14,9 @@ __all__ = [
     "BoxType",
     "Detections",
     "Priors",
+    "Reading",
     "Targets",
+    "TextTargets",
     "box_type_named",
     "box_type_of",
 ]
