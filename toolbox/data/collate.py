@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from toolbox.data.sample import Sample, Size
-from toolbox.structures import Batch, BoxType, Targets
+from toolbox.structures import Batch, BatchTargets, BoxType, Targets
 
 
 def padded_size(sizes: Iterable[Size], divisor: int) -> Size:
@@ -15,20 +15,14 @@ def padded_size(sizes: Iterable[Size], divisor: int) -> Size:
     return width, height
 
 
-def collate(samples: Sequence[Sample], size: Size, box_type: BoxType) -> Batch:
-    """Pad the images to `size`, and turn corners into boxes."""
+def collate_images(samples: Sequence[Sample], size: Size, targets: BatchTargets | None = None) -> Batch:
+    """Pad the images to `size`, and put them beside `targets` of any task."""
     inputs = np.zeros((len(samples), size[1], size[0], 3), np.uint8)
     for slot, sample in zip(inputs, samples, strict=True):
         width, height = sample.size
         if width > size[0] or height > size[1]:
             raise ValueError("a transform made an image larger than its `output_size` said")
         slot[:height, :width] = sample.image
-    targets = Targets.pad(
-        [box_type.clip(box_type.from_corners(torch.tensor(s.corners)), s.size) for s in samples],
-        [torch.tensor(s.labels) for s in samples],
-        [torch.tensor(s.ignored) for s in samples],
-        {name: [torch.tensor(s.extras[name]) for s in samples] for name in samples[0].extras},
-    )
     return Batch(
         inputs=torch.from_numpy(inputs),
         sizes=torch.tensor([s.size for s in samples]),
@@ -36,3 +30,14 @@ def collate(samples: Sequence[Sample], size: Size, box_type: BoxType) -> Batch:
         matrices=torch.from_numpy(np.stack([s.matrix for s in samples])),
         original_sizes=[s.original_size for s in samples],
     )
+
+
+def collate(samples: Sequence[Sample], size: Size, box_type: BoxType) -> Batch:
+    """`collate_images` for detection: the samples' corners become boxes."""
+    targets = Targets.pad(
+        [box_type.clip(box_type.from_corners(torch.tensor(s.corners)), s.size) for s in samples],
+        [torch.tensor(s.labels) for s in samples],
+        [torch.tensor(s.ignored) for s in samples],
+        {name: [torch.tensor(s.extras[name]) for s in samples] for name in samples[0].extras},
+    )
+    return collate_images(samples, size, targets)

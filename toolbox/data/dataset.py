@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -16,6 +16,9 @@ class Dataset(ABC):
 
     truth: Any
     """The labels, as this task's metrics take them."""
+
+    example_facts: ClassVar[Mapping[str, Any]] = {"classes": ["object"]}
+    """Made-up facts of the kind that `open_for_training` returns, to check a model's config before data is read."""
 
     @abstractmethod
     def open_for_training(self, validation: Self) -> dict[str, Any]:

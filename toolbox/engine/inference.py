@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 import torch
 
-from toolbox.data.collate import collate, padded_size
+from toolbox.data.collate import collate_images, padded_size
 from toolbox.data.sample import Sample
 from toolbox.data.sampler import same_size_batches
 from toolbox.data.seeding import Draw
 from toolbox.data.tiling import Tiling
 from toolbox.data.transforms import Pipeline
 from toolbox.models import Model
-from toolbox.structures import HORIZONTAL, Detections
+from toolbox.structures import Detections
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Inference:
         sizes = [padded_size([sample.size], self.model.size_divisor) for sample in samples]
         results: dict[int, Any] = {}
         for members in same_size_batches(sizes, self.batch_size):
-            batch = collate([samples[index] for index in members], sizes[members[0]], HORIZONTAL)
+            batch = collate_images([samples[index] for index in members], sizes[members[0]])
             results.update(zip(members, self.model.predict(batch), strict=True))
         return [results[index] for index in range(len(images))]
 

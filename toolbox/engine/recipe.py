@@ -9,6 +9,7 @@ from mmengine.runner import get_priority
 
 from toolbox.arguments import Section, Spec, call_with, check_kind, parameters_of, require, with_places
 from toolbox.data.dataset import Dataset
+from toolbox.data.datasets import build_dataset
 from toolbox.data.loader import Workers
 from toolbox.engine.dashboards import backend_specs
 from toolbox.engine.hardware import Environment
@@ -17,8 +18,7 @@ from toolbox.engine.optim import build_optim_wrapper, build_schedulers, schedule
 from toolbox.engine.scoring import Scorer
 from toolbox.errors import InputError, did_you_mean
 from toolbox.models import Model
-from toolbox.registry import DATASETS, HOOKS, METRICS, MODELS
-from toolbox.structures import box_type_named
+from toolbox.registry import HOOKS, METRICS, MODELS
 
 DEFAULT_HOOKS = {
     "guard": "NonFiniteGuardHook",
@@ -63,8 +63,7 @@ class Recipe:
 
     def check(self) -> None:
         """Build everything once, for made-up data, so that a slip shows before any real work."""
-        model = self.model({"classes": ["object"]})
-        self.training_data()
+        model = self.model(self.training_data()[0].example_facts)
         self.scorer()
         self.hooks()
         backend_specs(self.config["visualizer"])
@@ -120,11 +119,7 @@ class Recipe:
     def _dataset(self, loader: Section) -> Dataset:
         if "dataset" not in loader:
             raise InputError(f"{loader.place}: it needs a 'dataset'.")
-        try:
-            box_type = box_type_named(self.config["model"].get("box_type", "horizontal"))
-        except ValueError as error:
-            raise InputError(f"model.box_type: {error}") from None
-        return DATASETS.build(loader["dataset"], box_type=box_type)
+        return build_dataset(loader["dataset"], self.config["model"])
 
 
 def _hook(spec: Section) -> Hook:

@@ -106,7 +106,7 @@ class Runner(mmengine.runner.Runner):
             weights = self._resume_from["training"].get("state_dict", self._resume_from["state_dict"])
             load_all(self.bare_model, weights, self.folder.location)
         elif source := self.recipe.config["load_from"]:  # DDP copies rank 0's weights to the others
-            collectives.from_rank_zero(lambda: load_fitting(self.bare_model, self.facts["classes"], source))
+            collectives.from_rank_zero(lambda: load_fitting(self.bare_model, self.facts.get("classes", ()), source))
         else:
             collectives.from_rank_zero(self.bare_model.init_weights)
         return self.recipe.environment.place(self.bare_model, self.device).train()

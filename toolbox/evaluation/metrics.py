@@ -22,11 +22,11 @@ class Metric(ABC):
     """The key of the result that picks the best checkpoint. Higher is better."""
 
     @abstractmethod
-    def __call__(self, truth: Annotations, predictions: Sequence[Detections]) -> dict[str, Any]:
+    def __call__(self, truth: Any, predictions: Sequence[Any]) -> dict[str, Any]:
         """Plain values, ready for JSON, with None for what is undefined.
 
-        `predictions` has one item for each image of `truth`, in order: on the CPU, in the pixels
-        of the original image, with labels that index `truth.classes`.
+        `truth` is the dataset's, and `predictions` has the model's result for each of its samples, in order.
+        Detections are on the CPU, in the pixels of the original image, with labels that index `truth.classes`.
         """
 
 

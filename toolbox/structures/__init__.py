@@ -1,7 +1,8 @@
 """What passes between data, models and metrics."""
 
-from toolbox.structures.batch import Batch
+from toolbox.structures.batch import Batch, BatchTargets
 from toolbox.structures.boxes import HORIZONTAL, ROTATED, BoxType, box_type_named, box_type_of
+from toolbox.structures.classes import Classification, ClassTargets
 from toolbox.structures.detections import Detections
 from toolbox.structures.priors import Priors
 from toolbox.structures.targets import Targets
@@ -11,7 +12,10 @@ __all__ = [
     "HORIZONTAL",
     "ROTATED",
     "Batch",
+    "BatchTargets",
     "BoxType",
+    "ClassTargets",
+    "Classification",
     "Detections",
     "Priors",
     "Reading",

@@ -2,18 +2,24 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Protocol, Self
 
 import torch
 from torch import Tensor
 
-from toolbox.structures.targets import Targets
+
+class BatchTargets(Protocol):
+    """A batch's labels, in the form that its task's model takes."""
+
+    def map(self, function: Callable[[Tensor], Tensor]) -> Self:
+        """A copy with `function` applied to each tensor that belongs on the model's device."""
 
 
 @dataclass(frozen=True)
 class Batch:
     inputs: Tensor  # [B, H, W, 3], uint8 RGB, padded at the right and bottom
     sizes: Tensor  # [B, 2]: width and height before padding
-    targets: Targets
+    targets: BatchTargets | None  # None for images that have no labels
     matrices: Tensor  # [B, 3, 3], on the host: from each original image to its input
     original_sizes: list[tuple[int, int]]
 
@@ -30,5 +36,5 @@ class Batch:
         self._map(Tensor.share_memory_).matrices.share_memory_()
 
     def _map(self, function: Callable[[Tensor], Tensor]) -> "Batch":
-        targets = self.targets.map(function)
+        targets = None if self.targets is None else self.targets.map(function)
         return replace(self, inputs=function(self.inputs), sizes=function(self.sizes), targets=targets)
