@@ -15,7 +15,8 @@ from toolbox.data.synthetic import write_scenes
 from toolbox.engine.optim import build_optim_wrapper
 from toolbox.engine.recipe import Recipe
 
-CONFIGS = sorted(shipped_configs())
+OTHER_TASKS = ("crnn", "gap_classifier")
+CONFIGS = [name for name, file in sorted(shipped_configs().items()) if file.parent.name not in OTHER_TASKS]
 CLASSES = ["a", "b", "c"]
 NO_DOWNLOAD = {"model.backbone.init_cfg": None}
 

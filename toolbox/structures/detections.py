@@ -15,6 +15,8 @@ class Detections:
     scores: Tensor  # [K]
     labels: Tensor  # [K], int64
     extras: dict[str, Tensor] = field(default_factory=dict)  # each [K, ...]
+    branches: dict[str, "Detections"] = field(default_factory=dict)
+    """What a detector's other branches found, such as R2CNN's horizontal one. Indexing leaves them whole."""
 
     @property
     def box_type(self) -> BoxType:
@@ -27,7 +29,11 @@ class Detections:
         return self._map(lambda values: values[index])
 
     def to(self, device: torch.device | str) -> "Detections":
-        return self._map(lambda values: values.to(device))
+        return self._map(lambda values: values.to(device))._with_branches(lambda branch: branch.to(device))
+
+    def above(self, score: float) -> "Detections":
+        """Those of every branch that reach the score."""
+        return self[self.scores >= score]._with_branches(lambda branch: branch.above(score))
 
     def nms(self, iou_threshold: float) -> "Detections":
         """Those that no better detection of the same class overlaps by more than the threshold."""
@@ -38,7 +44,8 @@ class Detections:
         boxes = self.box_type.clip(self.box_type.transform(self.boxes, matrix), size)
         extent = self.box_type.enclosing(boxes)
         visible = (extent[:, 2:] > 0).all(1) & (extent[:, :2] < extent.new_tensor(size)).all(1)
-        return replace(self, boxes=boxes)[visible & (self.box_type.areas(boxes) > 0)]
+        moved = replace(self, boxes=boxes)[visible & (self.box_type.areas(boxes) > 0)]
+        return moved._with_branches(lambda branch: branch.transformed(matrix, size))
 
     @staticmethod
     def cat(parts: Sequence["Detections"]) -> "Detections":
@@ -51,4 +58,7 @@ class Detections:
 
     def _map(self, function: Callable[[Tensor], Tensor]) -> "Detections":
         extras = {name: function(values) for name, values in self.extras.items()}
-        return Detections(function(self.boxes), function(self.scores), function(self.labels), extras)
+        return Detections(function(self.boxes), function(self.scores), function(self.labels), extras, self.branches)
+
+    def _with_branches(self, function: Callable[["Detections"], "Detections"]) -> "Detections":
+        return replace(self, branches={name: function(branch) for name, branch in self.branches.items()})

@@ -1,12 +1,13 @@
 """From a head's candidates to detections."""
 
+from collections.abc import Sequence
 from typing import Literal
 
 import torch
 
 from toolbox.arguments import Spec, call_with, require
 from toolbox.models.heads import Candidates
-from toolbox.structures import Detections
+from toolbox.structures import Batch, Detections
 
 
 class Selection:
@@ -44,10 +45,18 @@ class Selection:
             chosen.append(passed + start)
             start += len(level)
         flat = torch.cat(chosen)
-        priors = flat // num_classes
+        priors, labels = flat // num_classes, flat % num_classes
+        boxes = candidates.boxes[(image, priors, labels) if candidates.boxes.ndim == 4 else (image, priors)]
         extras = {name: values[image, priors] for name, values in candidates.extras.items()}
-        found = Detections(candidates.boxes[image, priors], scores[flat], flat % num_classes, extras)
+        found = Detections(boxes, scores[flat], labels, extras)
         return found.nms(self.iou_threshold)[: self.max_per_img]
+
+
+def in_original_pixels(found: Sequence[Detections], batch: Batch) -> list[Detections]:
+    return [
+        detections.to("cpu").transformed(matrix.inverse(), size)
+        for detections, matrix, size in zip(found, batch.matrices, batch.original_sizes, strict=True)
+    ]
 
 
 def _nms(iou_threshold: float = 0.5, type: Literal["nms", "nms_rotated"] = "nms") -> float:

@@ -8,7 +8,7 @@ from torch import Tensor
 from toolbox.arguments import Spec, call_with
 from toolbox.models.assigners import Assigner
 from toolbox.models.base import Model
-from toolbox.models.detectors.selection import Selection
+from toolbox.models.detectors.selection import Selection, in_original_pixels
 from toolbox.models.preprocessor import ImagePreprocessor
 from toolbox.registry import ASSIGNERS, BACKBONES, HEADS, MODELS, NECKS
 from toolbox.structures import Batch, Detections, Targets, box_type_named
@@ -64,12 +64,12 @@ class SingleStageDetector(Model):
         return self.select(self.head.decode(out)) if mode == "predict" else out
 
     def predict(self, batch: Batch) -> list[Detections]:
-        return _in_original_pixels(self(**self.data_preprocessor(batch), mode="predict"), batch)
+        return in_original_pixels(self(**self.data_preprocessor(batch), mode="predict"), batch)
 
     def predict_with_losses(self, batch: Batch) -> tuple[list[Detections], dict[str, Tensor]]:
         data = self.data_preprocessor(batch)
         out = self(data["inputs"])
-        return _in_original_pixels(self.select(self.head.decode(out)), batch), self.head.loss(out, data["targets"])
+        return in_original_pixels(self.select(self.head.decode(out)), batch), self.head.loss(out, data["targets"])
 
     def per_class_weights(self) -> list[str]:
         layers = tuple(f"head.{layer}." for layer in getattr(self.head, "class_layers", ()))
@@ -81,10 +81,3 @@ class SingleStageDetector(Model):
 
 def _train_cfg(assigner: Spec | None = None) -> Assigner | None:
     return ASSIGNERS.build(assigner) if assigner else None
-
-
-def _in_original_pixels(found: Sequence[Detections], batch: Batch) -> list[Detections]:
-    return [
-        detections.to("cpu").transformed(matrix.inverse(), size)
-        for detections, matrix, size in zip(found, batch.matrices, batch.original_sizes, strict=True)
-    ]

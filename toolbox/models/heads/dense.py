@@ -27,7 +27,7 @@ class Candidates(NamedTuple):
     """Everything that a head predicts, before thresholds and NMS."""
 
     scores: Tensor  # [B, N, C], from 0 to 1
-    boxes: Tensor  # [B, N, D], in input pixels
+    boxes: Tensor  # [B, N, D], or [B, N, C, D] with a box for each class; in input pixels
     counts: Sequence[int]  # how many of the N are on each level
     extras: Mapping[str, Tensor] = MappingProxyType({})  # each [B, N, ...]; they reach `Detections.extras`
 
