@@ -1,10 +1,8 @@
 """What a run shows of itself after each validation."""
 
 import warnings
-from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from mmengine.hooks import Hook
 from torch import Tensor, nn
@@ -18,7 +16,7 @@ from toolbox.engine.runner import Runner
 from toolbox.registry import HOOKS
 from toolbox.structures import Batch
 from toolbox.visualization import render_report
-from toolbox.visualization.comparison import draw_comparison
+from toolbox.visualization.reviews import review
 
 
 @HOOKS.register_module()
@@ -43,14 +41,7 @@ class VisualizationHook(Hook):
 
     def _show(self, runner: Runner) -> None:
         dataset, scores = runner.val_loop.scorer.dataset, runner.val_loop.scores
-        chosen = np.linspace(0, len(dataset), min(self.samples, len(dataset)), endpoint=False).astype(int).tolist()
-        pictures = [
-            (
-                Path(dataset.name(i)).name,
-                draw_comparison(dataset.truth, i, scores.predictions[i], self.score_thr),
-            )
-            for i in chosen
-        ]
+        pictures = review(dataset.truth, scores.predictions, self.samples, self.score_thr).samples
         for number, (_, picture) in enumerate(pictures):
             runner.visualizer.add_image(f"labels_and_predictions/{number}", picture, runner.iter)
         if self.histograms:
