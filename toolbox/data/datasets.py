@@ -1,13 +1,14 @@
 """Builds a config's datasets. Importing this module registers them all."""
 
 from toolbox.arguments import Spec
+from toolbox.data.classification import ClassificationDataset
 from toolbox.data.dataset import Dataset
 from toolbox.data.detection import DetectionDataset
 from toolbox.errors import InputError
 from toolbox.registry import DATASETS
 from toolbox.structures import box_type_named
 
-__all__ = ["DetectionDataset", "build_dataset"]
+__all__ = ["ClassificationDataset", "DetectionDataset", "build_dataset"]
 
 
 def build_dataset(spec: Spec, model: Spec) -> Dataset:

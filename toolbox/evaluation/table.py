@@ -6,7 +6,7 @@ from typing import Any
 
 from terminaltables import AsciiTable
 
-COLUMNS = ("mAP", "AP50", "AP75", "AR100", "voc07_AP50", "voc12_AP50")
+COLUMNS = ("mAP", "AP50", "AP75", "AR100", "voc07_AP50", "voc12_AP50", "top1", "top5", "entropy")
 
 
 def metrics_table(metrics: Mapping[str, Any]) -> str:
@@ -14,9 +14,10 @@ def metrics_table(metrics: Mapping[str, Any]) -> str:
     per_class = metrics.get("per_class")
     columns = [key for key in COLUMNS if key in metrics]
     if per_class and columns:
-        total = sum(scores.get("objects", 0) for scores in per_class.values())
-        named = [*per_class.items(), ("all", {**metrics, "objects": total})]
-        rows: list[list[Any]] = [["class", "objects", *columns]]
+        count = "samples" if "top1" in metrics else "objects"
+        total = sum(scores.get(count, 0) for scores in per_class.values())
+        named = [*per_class.items(), ("all", {**metrics, count: total})]
+        rows: list[list[Any]] = [["class", count, *columns]]
         rows += [[name, *(scores.get(key) for key in rows[0][1:])] for name, scores in named]
     else:
         rows = [["metric", "value"], *([k, v] for k, v in metrics.items() if not isinstance(v, Mapping))]

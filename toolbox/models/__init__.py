@@ -1,6 +1,17 @@
 """Networks and their parts. Importing this package registers them all."""
 
-from toolbox.models import assigners, backbones, coders, detectors, heads, losses, necks, priors
+from toolbox.models import assigners, backbones, classifiers, coders, detectors, heads, losses, necks, priors
 from toolbox.models.base import Model
 
-__all__ = ["Model", "assigners", "backbones", "coders", "detectors", "heads", "losses", "necks", "priors"]
+__all__ = [
+    "Model",
+    "assigners",
+    "backbones",
+    "classifiers",
+    "coders",
+    "detectors",
+    "heads",
+    "losses",
+    "necks",
+    "priors",
+]

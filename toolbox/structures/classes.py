@@ -9,7 +9,7 @@ from torch import Tensor
 
 @dataclass(frozen=True)
 class ClassTargets:
-    labels: Tensor  # [B], int64
+    labels: Tensor  # [B], int64; -1 for the blank image of a process that has none
 
     def map(self, function: Callable[[Tensor], Tensor]) -> "ClassTargets":
         return ClassTargets(function(self.labels))
@@ -20,7 +20,8 @@ class Classification:
     """What a classifier makes of one image."""
 
     probabilities: np.ndarray  # [C], float32, summing to 1
-    activation: np.ndarray | None = None  # [h, w] over the original image: the evidence for `label`, on request
+    activation: np.ndarray | None = None  # [h, w]: the evidence for `label` in each cell of the last map
+    to_cells: np.ndarray | None = None  # [3, 3]: from the original image's pixels to those cells
 
     @property
     def label(self) -> int:

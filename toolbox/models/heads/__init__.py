@@ -2,6 +2,7 @@
 
 from toolbox.models.heads.dense import Candidates, DenseHead
 from toolbox.models.heads.fcos import FCOSHead
+from toolbox.models.heads.gap import GAPHead
 from toolbox.models.heads.retina import RetinaHead
 
-__all__ = ["Candidates", "DenseHead", "FCOSHead", "RetinaHead"]
+__all__ = ["Candidates", "DenseHead", "FCOSHead", "GAPHead", "RetinaHead"]

@@ -1,0 +1,58 @@
+"""Backbone and classification head."""
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import numpy as np
+from torch import Tensor
+
+from toolbox.arguments import Spec, call_with
+from toolbox.models.base import Model
+from toolbox.models.preprocessor import ImagePreprocessor
+from toolbox.registry import BACKBONES, HEADS, MODELS
+from toolbox.structures import Batch, Classification, ClassTargets
+
+
+@MODELS.register_module()
+class ImageClassifier(Model):
+    """Gives each image one of `classes`, which come from the data."""
+
+    def __init__(self, backbone: Spec, head: Spec, classes: Sequence[str], data_preprocessor: Spec | None = None):
+        super().__init__(call_with(ImagePreprocessor, data_preprocessor or {}, "model.data_preprocessor"))
+        self.backbone = BACKBONES.build(backbone)
+        self.head = HEADS.build(head, num_classes=len(classes), in_channels=self.backbone.out_channels)
+
+    def forward(
+        self,
+        inputs: Tensor,
+        targets: ClassTargets | None = None,
+        mode: Literal["loss", "predict", "tensor"] = "tensor",
+    ) -> Any:
+        """Losses, probabilities with activation maps, or the head's raw output."""
+        out = self.head(self.backbone(inputs))
+        if mode == "loss":
+            return self.head.loss(out, targets)
+        return self.head.decode(out) if mode == "predict" else out
+
+    def predict(self, batch: Batch) -> list[Classification]:
+        return _results(*self(**self.data_preprocessor(batch), mode="predict"), batch)
+
+    def predict_with_losses(self, batch: Batch) -> tuple[list[Classification], dict[str, Tensor]]:
+        data = self.data_preprocessor(batch)
+        out = self(data["inputs"])
+        probabilities, activations = self.head.decode(out)
+        return _results(probabilities, activations, batch), self.head.loss(out, data["targets"])
+
+    def per_class_weights(self) -> list[str]:
+        layers = getattr(self.head, "class_layers", ())
+        return [f"head.{name}" for name in self.head.state_dict() if name.partition(".")[0] in layers]
+
+    def logits(self, batch: Batch) -> Tensor:
+        return self(**self.data_preprocessor(batch)).logits
+
+
+def _results(probabilities: Tensor, activations: Tensor, batch: Batch) -> list[Classification]:
+    (height, width), (rows, columns) = batch.inputs.shape[1:3], activations.shape[1:]
+    to_cells = np.diag([columns / width, rows / height, 1]) @ batch.matrices.numpy()
+    arrays = (values.detach().cpu().numpy() for values in (probabilities, activations))
+    return [Classification(*fields) for fields in zip(*arrays, to_cells, strict=True)]
