@@ -4,11 +4,12 @@ from toolbox.arguments import Spec
 from toolbox.data.classification import ClassificationDataset
 from toolbox.data.dataset import Dataset
 from toolbox.data.detection import DetectionDataset
+from toolbox.data.text import TextDataset
 from toolbox.errors import InputError
 from toolbox.registry import DATASETS
 from toolbox.structures import box_type_named
 
-__all__ = ["ClassificationDataset", "DetectionDataset", "build_dataset"]
+__all__ = ["ClassificationDataset", "DetectionDataset", "TextDataset", "build_dataset"]
 
 
 def build_dataset(spec: Spec, model: Spec) -> Dataset:

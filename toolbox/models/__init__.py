@@ -1,6 +1,17 @@
 """Networks and their parts. Importing this package registers them all."""
 
-from toolbox.models import assigners, backbones, classifiers, coders, detectors, heads, losses, necks, priors
+from toolbox.models import (
+    assigners,
+    backbones,
+    classifiers,
+    coders,
+    detectors,
+    heads,
+    losses,
+    necks,
+    priors,
+    recognisers,
+)
 from toolbox.models.base import Model
 
 __all__ = [
@@ -14,4 +25,5 @@ __all__ = [
     "losses",
     "necks",
     "priors",
+    "recognisers",
 ]

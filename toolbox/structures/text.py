@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import torch
 from torch import Tensor
@@ -13,6 +14,7 @@ class TextTargets:
 
     characters: Tensor  # [B, L], padded with 0; L >= 1
     lengths: tuple[int, ...]
+    least_frames: tuple[int, ...]  # CTC needs one for each character, and one between equal neighbours
     valid: tuple[bool, ...]  # whether there is a text to learn from: it is given, and the set has its characters
 
     @staticmethod
@@ -21,7 +23,9 @@ class TextTargets:
         lengths = tuple(len(text or ()) for text in texts)
         longest = max((1, *lengths))
         rows = [[*(text or ()), *[0] * (longest - length)] for text, length in zip(texts, lengths, strict=True)]
-        return TextTargets(torch.tensor(rows), lengths, tuple(text is not None for text in texts))
+        repeats = (sum(left == right for left, right in pairwise(text or ())) for text in texts)
+        least_frames = tuple(map(sum, zip(lengths, repeats, strict=True)))
+        return TextTargets(torch.tensor(rows), lengths, least_frames, tuple(text is not None for text in texts))
 
     def map(self, function: Callable[[Tensor], Tensor]) -> "TextTargets":
         return replace(self, characters=function(self.characters))

@@ -4,6 +4,7 @@ from toolbox.data.transforms.base import GeometricTransform, Pipeline, Transform
 from toolbox.data.transforms.colour import PhotoMetricDistortion
 from toolbox.data.transforms.crop import RandomCrop
 from toolbox.data.transforms.resize import RandomChoiceResize, RandomResize, Resize
+from toolbox.data.transforms.text import RandomDegrade, RandomWarp, RescaleToHeight
 from toolbox.data.transforms.turn import RandomFlip, RandomRotate
 
 __all__ = [
@@ -12,9 +13,12 @@ __all__ = [
     "Pipeline",
     "RandomChoiceResize",
     "RandomCrop",
+    "RandomDegrade",
     "RandomFlip",
     "RandomResize",
     "RandomRotate",
+    "RandomWarp",
+    "RescaleToHeight",
     "Resize",
     "Transform",
 ]

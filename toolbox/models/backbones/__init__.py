@@ -1,7 +1,8 @@
 """Backbones return a tuple of feature maps, and describe them in `out_channels` and `strides`."""
 
+from toolbox.models.backbones.mini_vgg import MiniVGG
 from toolbox.models.backbones.plain import PlainConvNet
 from toolbox.models.backbones.resnet import ResNet, ResNetV1d
 from toolbox.models.backbones.timm_backbone import TIMMBackbone
 
-__all__ = ["PlainConvNet", "ResNet", "ResNetV1d", "TIMMBackbone"]
+__all__ = ["MiniVGG", "PlainConvNet", "ResNet", "ResNetV1d", "TIMMBackbone"]

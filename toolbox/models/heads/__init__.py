@@ -1,8 +1,9 @@
 """Heads predict classes and boxes from the neck's maps."""
 
+from toolbox.models.heads.ctc import CTCHead
 from toolbox.models.heads.dense import Candidates, DenseHead
 from toolbox.models.heads.fcos import FCOSHead
 from toolbox.models.heads.gap import GAPHead
 from toolbox.models.heads.retina import RetinaHead
 
-__all__ = ["Candidates", "DenseHead", "FCOSHead", "GAPHead", "RetinaHead"]
+__all__ = ["CTCHead", "Candidates", "DenseHead", "FCOSHead", "GAPHead", "RetinaHead"]

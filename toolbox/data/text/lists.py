@@ -1,0 +1,88 @@
+"""Lists with a line for each image: its path, then a space, tab, comma or semicolon, then its text."""
+
+import os
+import re
+import unicodedata
+from collections.abc import Iterator
+from pathlib import Path, PureWindowsPath
+
+from toolbox.data.formats.parsing import peek, read_text
+from toolbox.data.images import IMAGE_SUFFIXES
+from toolbox.errors import InputError
+
+LIST_SUFFIXES = (".txt", ".tsv", ".csv", ".lst", ".list")
+
+# The image's suffix ends the path, so both the path and the text may hold separators.
+_PATH = rf".+?(?:{'|'.join(map(re.escape, IMAGE_SUFFIXES))})"
+_ENTRY = re.compile(rf'(?:"(?P<quoted>{_PATH})"|(?P<path>{_PATH}))(?P<separator> *\t|[,; ])(?P<text>.*)', re.I)
+_HEADER = re.compile(r'"?(im|file|path|name)[\w -]*"?[\t,; ]+"?(text|label|word|trans|gt|truth)[\w -]*"?', re.I)
+_QUOTED = re.compile(r'"((?:[^"\\]|""|\\.)*|(?:[^"]|"")*)"')
+_SAMPLE = 32  # paths that are tried, to find the folder that a list's paths start from
+
+
+def is_list(path: Path) -> bool:
+    return any(_ENTRY.fullmatch(line) for _, line in _lines(peek(path)))
+
+
+def read_list(path: Path) -> tuple[list[str], list[str]]:
+    """The images' paths, and their texts."""
+    files, texts = [], []
+    for position, (number, line) in enumerate(_lines(read_text(path))):
+        place, entry = f"{path}, line {number}", _ENTRY.fullmatch(line)
+        if entry is None and position == 0 and _HEADER.fullmatch(line):
+            continue
+        if entry is None or not entry["text"]:
+            raise InputError(
+                f"{place}: expected an image's path and then its text, such as `images/1.jpg Hello`, but got"
+                f' {line!r:.80}. Mend or remove the line. For an image with no text, write `images/1.jpg,""`.'
+            )
+        files.append((entry["quoted"] or entry["path"]).replace("\\", "/"))
+        texts.append(checked_text(_unquoted(entry["text"].strip(), entry["separator"], place), place))
+    return _located(files, path), texts
+
+
+def checked_text(text: str, place: str) -> str:
+    """`text` in composed form, so that É is one character however it was typed."""
+    if not text.isprintable() and (odd := [c for c in text if unicodedata.category(c) in ("Cc", "Cs")]):
+        raise InputError(
+            f"{place}: the text {text!r:.80} holds {odd[0]!r}. A label is one line of characters that can be seen,"
+            " with no further column after it."
+        )
+    return unicodedata.normalize("NFC", text)
+
+
+def _lines(content: str) -> Iterator[tuple[int, str]]:
+    # Lists that were joined with `cat` have a byte-order mark at the start of each.
+    stripped = (line.removeprefix("\ufeff").strip() for line in re.split(r"\r\n?|\n", content))
+    return ((number, line) for number, line in enumerate(stripped, 1) if line)
+
+
+def _unquoted(text: str, separator: str, place: str) -> str:
+    """After a comma or semicolon, quotes are those of CSV or of ICDAR's lists. Elsewhere they are part of the text."""
+    if separator not in ",;" or not text.startswith('"'):
+        return text
+    if not (quoted := _QUOTED.fullmatch(text)):
+        raise InputError(f'{place}: the quotes in {text!r:.80} do not pair up. Inside quotes, write a quote as "".')
+    return re.sub(r'""|\\"', '"', quoted[1])
+
+
+def _located(files: list[str], source: Path) -> list[str]:
+    """One rule places all the paths, so that a missing image is never mistaken for another of the same name."""
+    home = source.parent
+    folders = [home, home / source.stem, home / "images", home / "imgs", home.parent]
+    sample = files[:: max(len(files) // _SAMPLE, 1)]
+    # An absolute path may be another machine's, whose end still holds here.
+    depth = max((file.count("/") for file in sample if _is_absolute(file)), default=0)
+    rules = [(folder, dropped) for dropped in range(depth + 1) for folder in folders]
+
+    def place(file: str, folder: Path, dropped: int) -> str:
+        if dropped and _is_absolute(file):
+            file = file.split("/", dropped)[-1]
+        return os.path.normpath(os.path.join(folder, file))
+
+    best = max(rules, key=lambda rule: sum(os.path.isfile(place(file, *rule)) for file in sample))
+    return [place(file, *best) for file in files]
+
+
+def _is_absolute(file: str) -> bool:
+    return file.startswith("/") or PureWindowsPath(file).is_absolute()

@@ -1,0 +1,147 @@
+"""Finds the splits of a folder of text data, and reads one."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from toolbox.data.folders import listing, walk
+from toolbox.data.formats.parsing import string_array
+from toolbox.data.images import find_images, is_image
+from toolbox.data.text.databases import DATA_FILE, read_database
+from toolbox.data.text.labels import TextLabels
+from toolbox.data.text.lists import LIST_SUFFIXES, checked_text, is_list, read_list
+from toolbox.data.text.stored import read_stored
+from toolbox.errors import InputError, first_few
+
+_SEARCH_DEPTH = 4
+_SPLIT_WORDS = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validation"), "val"),
+    **dict.fromkeys(("test", "testing", "evaluation"), "test"),
+}
+_NOT_LABELS = ("readme", "license", "licence", "copying")
+
+
+@dataclass(frozen=True)
+class TextSource:
+    """`splits` maps each name to its lists, databases or folders, and `aliases` maps other names to those."""
+
+    path: Path
+    format: str
+    splits: Mapping[str, Sequence[Path]]
+    aliases: Mapping[str, str]
+    name_pattern: str | None = None
+
+    def read(self, *splits: str) -> TextLabels:
+        """The splits one after the other. No image is opened."""
+        names: list[str] = []
+        texts: list[str] = []
+        for part in dict.fromkeys(part for split in splits for part in self.splits[split]):
+            if self.format == "file-names":
+                found = _named_images(part, self.name_pattern)
+            else:
+                found = read_database(part) if self.format == "lmdb" else read_list(part)
+            names += found[0]
+            texts += found[1]
+        arrays = string_array(names, self.path), string_array(texts, self.path)
+        return TextLabels(str(self.path), self.format, "+".join(splits), *arrays, read_stored)
+
+
+def text_splits(path: str | os.PathLike[str]) -> dict[str, TextLabels] | None:
+    """Every split of the lists or databases at `path`, or None if it has neither.
+
+    Images that are named by their text cannot be told from unlabelled ones, so they give None too.
+    """
+    source = _detect(Path(os.path.abspath(path)))
+    if source is None:
+        return None
+    nested = [name for name in source.splits if "/" in name and name.rpartition("/")[0] in source.splits]
+    return {name: source.read(name) for name in source.splits if name not in nested}
+
+
+def open_source(location: str | os.PathLike[str], name_pattern: str | None = None) -> TextSource:
+    """With a `name_pattern`, or with no labels in sight, each image's file name is its text."""
+    path = Path(os.path.abspath(location))
+    if not path.exists():
+        raise InputError(f"{path}: no such file or folder. Check --data.")
+    if name_pattern is None and (source := _detect(path)):
+        return source
+    files = [place / name for place, names in walk(path) for name in names]
+    others = [
+        file.relative_to(path)
+        for file in files
+        if file.suffix.lower() in (*LIST_SUFFIXES, ".xml", ".json") and not file.name.lower().startswith(_NOT_LABELS)
+    ]
+    if not any(is_image(file.name) for file in files):
+        raise InputError(
+            f"{path}: found no text data. Give a list whose lines are like `images/1.jpg Hello`, an LMDB database,"
+            " a folder that holds either, or a folder of images that are named by their text."
+        )
+    if others and name_pattern is None:
+        raise InputError(
+            f"{path}: {first_few(others, 3)} may hold labels, but not in lines like `images/1.jpg Hello`. Write such"
+            " a list. If the images are named by their text, set train_dataloader.dataset.name_pattern='(.*)'."
+        )
+    folders = {name: [path / name] for name in listing(path)[0]}
+    splits = folders if _aliases(folders) else {"all": [path]}
+    return TextSource(path, "file-names", splits, _aliases(splits), name_pattern)
+
+
+def _detect(path: Path) -> TextSource | None:
+    if path.is_file():
+        kind = "lmdb" if path.name == DATA_FILE else "text-list" if is_list(path) else None
+        return TextSource(path, kind, {"all": [path]}, {}) if kind else None
+    found = list(walk(path, _SEARCH_DEPTH))
+    splits: dict[str, list[Path]] = defaultdict(list)
+    if databases := [place for place, names in found if DATA_FILE in names]:
+        for place in databases:
+            # A folder of databases is a split too, as `training` is for `training/MJ` and `training/ST`.
+            steps = place.relative_to(path).parts or ("all",)
+            for depth in range(1, len(steps) + 1):
+                splits["/".join(steps[:depth])].append(place / DATA_FILE)
+        return TextSource(path, "lmdb", dict(splits), _aliases(splits))
+
+    near = [(place, names) for place, names in found if path in (place, place.parent)]
+    files = [place / name for place, names in near for name in names if name.lower().endswith(LIST_SUFFIXES)]
+    lists = [file for file in files if is_list(file)]
+    if not lists:
+        return None
+    # An empty or mangled train.txt beside a sound val.txt must be reported, not passed over.
+    homes = {file.parent for file in lists}
+    lists += [file for file in files if file not in lists and file.parent in homes and _split_word(file.stem)]
+    for file in lists:
+        by_folder = file.parent != path and not _split_word(file.stem)
+        splits[file.parent.name if by_folder else file.stem].append(file)
+    if len(splits) == 1 and not _aliases(splits):
+        splits = {"all": lists}
+    return TextSource(path, "text-list", dict(splits), _aliases(splits))
+
+
+def _split_word(name: str) -> str | None:
+    """`train` for names such as `Training` and `rec_gt_train`."""
+    meant = {_SPLIT_WORDS[word] for word in re.findall("[a-z]+", name.lower()) if word in _SPLIT_WORDS}
+    return meant.pop() if len(meant) == 1 else None
+
+
+def _aliases(splits: Mapping[str, object]) -> dict[str, str]:
+    """`train`, `val` and `test`, where just one split can be meant."""
+    meant = defaultdict(list)
+    for name in splits:
+        if "/" not in name and (word := _split_word(name)):
+            meant[word].append(name)
+    return {
+        word: word if word in names else names[0] for word, names in meant.items() if word in names or not names[1:]
+    }
+
+
+def _named_images(folder: Path, pattern: str | None) -> tuple[list[str], list[str]]:
+    files, texts = find_images(folder), []
+    for file in files:
+        match = re.fullmatch(pattern or "(.*)", file.stem, re.DOTALL)
+        if match is None:
+            raise InputError(f"{file}: its name does not fit name_pattern, {pattern!r}. Rename or remove the file.")
+        texts.append(checked_text(match[1] or "", str(file)))
+    return [str(file) for file in files], texts

@@ -1,0 +1,76 @@
+"""Convolutions, a recurrent neck and CTC (Shi et al., 2015)."""
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+
+from toolbox.arguments import Spec, call_with, parameters_of, require
+from toolbox.models.base import Model
+from toolbox.models.recognisers.preprocessor import TextPreprocessor
+from toolbox.registry import BACKBONES, HEADS, MODELS, NECKS
+from toolbox.structures import Batch, Reading, TextTargets
+
+
+@MODELS.register_module()
+class CRNN(Model):
+    """Reads one line of text, from left to right. `classes`, the character set, comes from the data.
+
+    Every part is told where each image ends, so that padding does not change what is read.
+    """
+
+    def __init__(
+        self,
+        backbone: Spec,
+        head: Spec,
+        classes: Sequence[str],
+        neck: Spec | None = None,
+        test_cfg: Spec | None = None,
+    ) -> None:
+        super().__init__(TextPreprocessor())
+        self.backbone = BACKBONES.build(backbone)
+        require(
+            "widths" in parameters_of(self.backbone.forward)[0],
+            f"{backbone['type']} cannot read text. A backbone for CRNN, such as MiniVGG, has forward(x, widths)",
+        )
+        self.size_divisor = self.backbone.strides[-1]
+        self.neck = neck and NECKS.build(neck, in_channels=self.backbone.out_channels, in_strides=self.backbone.strides)
+        self.head = HEADS.build(head, classes=classes, in_channels=(self.neck or self.backbone).out_channels)
+        self.beam_width = call_with(_test_cfg, test_cfg or {}, "model.test_cfg")
+
+    def forward(
+        self,
+        inputs: Tensor,
+        targets: TextTargets | None = None,
+        mode: Literal["loss", "predict", "tensor"] = "tensor",
+        widths: Tensor | None = None,
+    ) -> Any:
+        """Losses, a `Reading` for each image, or the head's raw output. `widths`, on the host, leave out padding."""
+        if widths is None:
+            widths = torch.full((len(inputs),), inputs.shape[3])
+        frames = -(-widths // self.size_divisor)
+        maps = self.backbone(inputs, widths)
+        out = self.head(self.neck(maps, frames) if self.neck else maps, frames)
+        if mode == "loss":
+            return self.head.loss(out, targets)
+        return self.head.decode(out, self.beam_width) if mode == "predict" else out
+
+    def predict(self, batch: Batch) -> list[Reading]:
+        return self(**self.data_preprocessor(batch), mode="predict")
+
+    def predict_with_losses(self, batch: Batch) -> tuple[list[Reading], dict[str, Tensor]]:
+        data = self.data_preprocessor(batch)
+        out = self(**data)
+        return self.head.decode(out, self.beam_width), self.head.loss(out, data["targets"])
+
+    def per_class_weights(self) -> list[str]:
+        return [f"head.characters.{name}" for name in ("weight", "bias")]
+
+    def logits(self, batch: Batch) -> Tensor:
+        return self(**self.data_preprocessor(batch)).logits
+
+
+def _test_cfg(beam_width: int = 1) -> int:
+    require(beam_width > 0, "beam_width is 1 for greedy decoding, or more")
+    return beam_width
