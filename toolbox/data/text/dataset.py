@@ -1,8 +1,6 @@
 """Images of text: labelled ones, generated ones, or both."""
 
-import hashlib
 import logging
-import os
 import re
 import unicodedata
 from collections.abc import Mapping, Sequence

@@ -1,7 +1,6 @@
 """From a source of text data and a split's name to labels, by the rules that detection follows."""
 
 import logging
-from dataclasses import replace
 
 from toolbox.data.splits import HELD_OUT, _choices, _find, _hold_out, _shared_images, _split_to_score, _split_to_train
 from toolbox.data.text.labels import TextLabels
