@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from toolbox.data.annotations import Annotations
 from toolbox.data.images import Header, read_header
+from toolbox.data.limits import MAX_OBJECTS, check_objects
 from toolbox.data.orientation import turn_points
 from toolbox.errors import InputError, first_few
 
@@ -20,9 +21,9 @@ def reconcile(annotations: Annotations, need_images: bool) -> Annotations:
     """Give every image that exists its true upright size, and labels that are upright too."""
     where = f"{annotations.source}, split {annotations.split!r}"
     paths: list[str] = annotations.paths.tolist()
-    with ThreadPoolExecutor(_THREADS) as pool:
-        chunks = pool.map(_read_headers, (paths[at : at + _CHUNK] for at in range(0, len(paths), _CHUNK)))
-        headers = [header for chunk in chunks for header in chunk]
+    if len(annotations.labels) > MAX_OBJECTS:
+        check_objects(annotations.counts.max(), f"{where}, {paths[annotations.counts.argmax()]}")
+    headers = read_headers(paths)
 
     missing = [path for path, header in zip(paths, headers, strict=True) if header is None]
     unreadable = [str(header) for header in headers if isinstance(header, InputError)]
@@ -61,8 +62,14 @@ def reconcile(annotations: Annotations, need_images: bool) -> Annotations:
     return replace(annotations, sizes=sizes, corners=corners)
 
 
-def _read_headers(paths: list[str]) -> list[Header | InputError | None]:
+def read_headers(paths: list[str]) -> list[Header | InputError | None]:
     """None stands for a file that does not exist."""
+    with ThreadPoolExecutor(_THREADS) as pool:
+        chunks = pool.map(_read_chunk, (paths[at : at + _CHUNK] for at in range(0, len(paths), _CHUNK)))
+        return [header for chunk in chunks for header in chunk]
+
+
+def _read_chunk(paths: list[str]) -> list[Header | InputError | None]:
     headers: list[Header | InputError | None] = []
     for path in paths:
         try:

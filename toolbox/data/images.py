@@ -12,11 +12,11 @@ import numpy as np
 from PIL import ExifTags, Image, ImageFile, TiffImagePlugin, UnidentifiedImageError
 
 from toolbox.data.folders import walk
+from toolbox.data.limits import MAX_PIXELS
 from toolbox.data.orientation import turn_pixels, turn_size
 from toolbox.errors import InputError, one_line
 
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp", ".gif", ".jfif", ".pgm", ".ppm")
-MAX_PIXELS = 50_000**2
 
 _FILE_FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "GIF", "PPM")
 _LARGE = 2**26  # pixels from which memory matters more than time

@@ -16,11 +16,14 @@ COUNTS = {
     "coco-tiny": ("coco", {"train": (50, 470), "val": (50, 382)}),
     "dota-sample": ("dota", {"all": (2, 600)}),
     "formats/labelimg-voc": ("voc", {"all": (5, 8)}),
+    "formats/roboflow-yolo": ("yolo", {"train": (5, 47), "val": (5, 76), "test": (5, 63)}),
+    "formats/roboflow-yolo-obb": ("yolo", {"train": (3, 26), "val": (3, 24), "test": (3, 21)}),
     "formats/roboflow-coco": ("coco", {"test": (29, 376)}),
 }
 COUNTS_WITHOUT_IMAGES = {
     "coco-eval": ("coco", {"all": (100, 830)}),
     "dota-sample/labelTxt_no_image": ("dota", {"all": (5, 384)}),
+    "formats/cvat-voc100/yolo": ("yolo", {"train": (100, 273)}),
     "formats/hrsc": ("hrsc", {"all": (1, 1)}),
     "formats/cvat-voc100": ("coco", {"all": (100, 273)}),
 }

@@ -31,7 +31,7 @@ def test_an_inverted_box_is_repaired_and_counted(tmp_path, caplog):
     ("old", "new", "message"),
     [
         ("<xmin>2", "<xmin>nan", "object 1, <xmin>: 'nan'"),
-        ("<xmin>2", "<xmin>2,5", "object 1, <xmin>: '2,5'"),
+        ("<xmin>2", "<xmin>2,500", "object 1, <xmin>: '2,500' could be 2500 or 2.500"),
         ("<ymax>20</ymax>", "", "object 1: <ymax> is missing"),
         ("cat", "", "object 1: <name>"),
         ("bndbox", "robndbox", "object 1: no <bndbox>"),

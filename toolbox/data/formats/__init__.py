@@ -4,13 +4,14 @@ import logging
 import os
 from pathlib import Path
 
-from toolbox.data.formats import coco, dota, hrsc, voc
+from toolbox.data.formats import coco, dota, hrsc, voc, yolo
 from toolbox.data.formats.base import Format
-from toolbox.data.formats.per_image import FilePerImage, ImageLabels
+from toolbox.data.formats.image_labels import ImageLabels
+from toolbox.data.formats.per_image import FilePerImage
 from toolbox.errors import InputError
 from toolbox.registry import FORMATS
 
-__all__ = ["FilePerImage", "Format", "ImageLabels", "coco", "dota", "hrsc", "open_dataset", "voc"]
+__all__ = ["FilePerImage", "Format", "ImageLabels", "coco", "dota", "hrsc", "open_dataset", "voc", "yolo"]
 
 logger = logging.getLogger(__name__)
 

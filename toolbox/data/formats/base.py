@@ -20,7 +20,7 @@ class Format(ABC):
     """
 
     name: ClassVar[str]
-    richness: ClassVar[int] = 0  # of several formats in one folder, the highest is read
+    richness: int = 0  # of several formats in one folder, the highest is read
     lists_classes: ClassVar[bool] = False  # whether the files give an order of classes; if not, names are sorted
 
     def __init__(self, path: Path, splits: Mapping[str, Any], aliases: Mapping[str, str] | None = None) -> None:
@@ -41,6 +41,10 @@ class Format(ABC):
     @abstractmethod
     def read(self, split: str) -> Annotations:
         """The labels of one of `self.splits`, as the files have them. Bad input raises `InputError`."""
+
+    def count_images(self) -> int | None:
+        """How many images have labels, if that is known without reading them."""
+        return None
 
     @classmethod
     def write(cls, path: Path, annotations: Annotations) -> None:

@@ -8,13 +8,14 @@ from pathlib import Path
 import numpy as np
 
 from toolbox.data.annotations import Annotations
-from toolbox.data.formats.parsing import file_errors, number, peek, read_text
-from toolbox.data.formats.per_image import FilePerImage, ImageLabels
+from toolbox.data.formats.image_labels import ImageLabels
+from toolbox.data.formats.parsing import fields_of, file_errors, number, object_lines, peek
+from toolbox.data.formats.per_image import FilePerImage
 from toolbox.errors import InputError
 from toolbox.registry import FORMATS
 
 _HEADER = re.compile(r"\s*(imagesource|gsd|acquisition dates?)\s*:", re.IGNORECASE)
-_OBJECT = re.compile(r"^[ \t]*(?:[-+]?[\d.]+(?:e[-+]?\d+)?[ \t]+){8}[^\s\d.+-]", re.IGNORECASE | re.MULTILINE)
+_OBJECT = re.compile(r"(?:[-+]?[\d.]+(?:e[-+]?\d+)? ){8}[^\d.+-]", re.IGNORECASE)
 _NUMBER = re.compile(r"[-+]?(\d+(\.\d*)?|\.\d+)")
 _FORM = "A line is 'x1 y1 x2 y2 x3 y3 x4 y4 class difficult', where difficult is 0, 1 or left out."
 
@@ -34,15 +35,15 @@ class Dota(FilePerImage):
         if file.parent.name.lower() in ("labeltxt", "annfiles"):
             return True
         start = peek(file)
-        return bool(_HEADER.match(start) or _OBJECT.search(start))
+        lines = (" ".join(fields_of(line)) for line in start.splitlines()[:20])
+        return bool(_HEADER.match(start) or any(map(_OBJECT.match, lines)))
 
     def parse(self, file: Path) -> ImageLabels:
         labels = ImageLabels()
-        for index, line in enumerate(read_text(file).splitlines(), 1):
-            fields = line.split()
-            if not fields or _HEADER.match(line):
+        for place, line in object_lines(file):
+            if _HEADER.match(line):
                 continue
-            place = f"{file}, line {index}"
+            fields = fields_of(line)
             if len(fields) < 9:
                 raise InputError(f"{place}: {line.strip()!r:.80} has only {len(fields)} field(s). {_FORM}")
             words, difficult = fields[8:], False

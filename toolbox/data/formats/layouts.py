@@ -2,21 +2,20 @@
 
 import logging
 import os
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
 
-from toolbox.data.folders import listing, subfolder, walk
+from toolbox.data.folders import listing, subfolder
 from toolbox.data.formats.parsing import peek, read_text
 from toolbox.data.images import is_image
 from toolbox.errors import InputError, first_few
 
 logger = logging.getLogger(__name__)
 
-LABEL_FOLDERS = ("annotations", "annotation", "labeltxt", "annfiles", "labels", "xml", "xmls")
+LABEL_FOLDERS = ("annotations", "annotation", "labeltxt", "annfiles", "labels", "label", "xml", "xmls")
 IMAGE_FOLDERS = ("images", "jpegimages", "allimages", "image", "imgs", "img")
 SPLIT_WORDS = ("train", "trainval", "val", "valid", "validation", "test")
 
@@ -27,7 +26,8 @@ class Selection(NamedTuple):
     files: list[Path]
     names: Path | None = None
 
-    def label_files(self) -> list[Path]:
+    def label_files(self, optional: bool = False) -> list[Path]:
+        """If label files are `optional`, a listed image without one gets the path that it would have."""
         if self.names is None:
             return self.files
         by_name: dict[str, Path] = {}
@@ -37,14 +37,15 @@ class Selection(NamedTuple):
             by_name.setdefault(f"{file.parent.name}/{file.stem}", file)
         picked, missing = [], []
         for number, line in enumerate(read_text(self.names).splitlines(), 1):
-            if entry := line.strip():
-                parts = entry.replace("\\", "/").split("/")
-                keys = ["/".join(parts[-2:]), parts[-1]]
-                keys += [os.path.splitext(key)[0] for key in keys]
+            if (entry := line.strip().strip('"')) and not entry.startswith("#"):
+                keys = _keys(entry)
                 if match := next((by_name[key] for key in keys if key in by_name), None):
                     picked.append(match)
+                elif optional and keys[1] and "\0" not in entry:
+                    stem = keys[3] if is_image(entry) else keys[1]
+                    picked.append(self.files[0].parent / (stem + self.files[0].suffix))
                 else:
-                    missing.append(f"{entry!r} (line {number})")
+                    missing.append(f"{entry!r:.200} (line {number})")
         if missing:
             raise InputError(
                 f"{self.names}: {len(missing)} listed image(s) have no label file: {first_few(missing, 3)}."
@@ -56,16 +57,24 @@ class Selection(NamedTuple):
         return distinct
 
 
+def _keys(entry: str) -> list[str]:
+    """What a line of a list may mean: the last two parts of its path and the last, then each without its suffix."""
+    parts = entry.replace("\\", "/").split("/")
+    keys = ["/".join(parts[-2:]), parts[-1]]
+    return keys + [os.path.splitext(key)[0] for key in keys]
+
+
 def find_splits(root: Path, folders: dict[Path, list[Path]]) -> tuple[dict[str, Selection], dict[str, str]]:
     """Splits by name, and their longer names, from the label files in each folder under `root`.
 
-    The lists of the nearest `ImageSets` divide a folder. A folder without any is a split by itself.
+    The nearest lists, in `ImageSets` or named as splits are, divide a folder. One without any is a split by itself.
     """
-    lists_in = {home: _split_lists(home) for home in {up for each in folders for up in _homes(each, root)}}
+    every_home = {home for folder in folders for home in homes(folder, root)}
+    lists_in = {home: _split_lists(home) or _loose_lists(home, folders) for home in every_home}
     listed: dict[Path, list[Path]] = defaultdict(list)
     alone: dict[Path, tuple[str, ...]] = {}
     for folder, files in folders.items():
-        if home := next((home for home in _homes(folder, root) if lists_in[home]), None):
+        if home := next((home for home in homes(folder, root) if lists_in[home]), None):
             listed[home] += files
         else:
             alone[folder] = _short_name(folder.relative_to(root).parts)
@@ -103,7 +112,7 @@ def _short_name(parts: tuple[str, ...]) -> tuple[str, ...]:
     return tuple(part for part in parts if part.lower() not in (*LABEL_FOLDERS, *IMAGE_FOLDERS))
 
 
-def _homes(folder: Path, root: Path) -> Iterator[Path]:
+def homes(folder: Path, root: Path) -> Iterator[Path]:
     """The folder and those above it, nearest first, that may hold its images or lists."""
     yield folder
     yield from (parent for parent in folder.parents if parent.is_relative_to(root))
@@ -120,47 +129,19 @@ def _split_lists(home: Path) -> list[Path]:
     return [names for names in lists if not _is_class_list(names)]
 
 
+def _loose_lists(home: Path, folders: dict[Path, list[Path]]) -> list[Path]:
+    """train.txt and its like, if they name label files that their folders have not divided already."""
+    places = filter(None, (home, subfolder(home, "splits", "split", "lists")))
+    names = [f"{word}.txt" for word in SPLIT_WORDS]
+    lists = [place / name for place in places for name in listing(place)[1] if name.lower() in names]
+    below = [folder for folder in folders if folder.is_relative_to(home)]
+    if not lists or any(part.lower() in SPLIT_WORDS for folder in below for part in folder.relative_to(home).parts):
+        return []
+    stems = {file.stem for folder in below for file in folders[folder]}
+    return [each for each in lists if any(stems & set(_keys(line.strip())) for line in peek(each).splitlines())]
+
+
 def _is_class_list(names: Path) -> bool:
     """VOC keeps `cat_train.txt` beside `train.txt`, with 1, 0 or -1 after each name."""
     first = peek(names, 256).partition("\n")[0].split()
     return "_" in names.stem and len(first) == 2 and first[1] in ("1", "0", "-1")
-
-
-def images_for(labels: Path, stems: set[str], root: Path) -> tuple[Path, dict[str, list[str]]]:
-    """The folder of images that belongs to a folder of labels, and the paths in it by stem."""
-    root = root if root.is_dir() else labels
-    named = list(_named_image_folders(labels, root))
-    nearby = []
-    if labels != root or labels.name.lower().startswith(LABEL_FOLDERS):
-        # Another split's images may have the same names, so its folder is never searched.
-        others = set(SPLIT_WORDS) - set(re.findall("[a-z]+", labels.name.lower()))
-        siblings = [name for name in listing(labels.parent)[0] if name.lower() not in others]
-        nearby = [labels.parent, *(labels.parent / name for name in siblings)]
-    for folder in [labels, *named, *nearby]:
-        # DOTA's archives unpack to images/part1/images.
-        images = _images_by_stem(folder, depth=2 if folder in named else 0)
-        if not stems.isdisjoint(images):
-            return folder, images
-    folder = named[0] if named and not _images_by_stem(labels, depth=0) else labels
-    return folder, _images_by_stem(folder, depth=0)
-
-
-def _named_image_folders(labels: Path, root: Path) -> Iterator[Path]:
-    for home in dict.fromkeys([*_homes(labels, root), labels.parent]):
-        for images in filter(None, (subfolder(home, name) for name in IMAGE_FOLDERS)):
-            # labels/train goes with images/train.
-            mirror = images.joinpath(*labels.relative_to(home).parts[1:])
-            if mirror != images and mirror.is_dir():
-                yield mirror
-            elif subfolder(images, *SPLIT_WORDS) is None:
-                yield images
-            elif own := subfolder(images, *labels.relative_to(home).parts):
-                yield own
-
-
-def _images_by_stem(folder: Path, depth: int) -> dict[str, list[str]]:
-    images: dict[str, list[str]] = {}
-    for place, names in walk(folder, depth):
-        for name in filter(is_image, names):
-            images.setdefault(os.path.splitext(name)[0], []).append(os.path.join(place, name))
-    return images

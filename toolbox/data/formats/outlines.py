@@ -22,6 +22,12 @@ def upright_corners(box: Sequence[float]) -> list[float]:
     return [box[index] for index in UPRIGHT_CORNERS]
 
 
+def corners_around(points: Sequence[float]) -> list[float]:
+    """x, y, x, y and so on -> the 8 numbers of the upright box around them."""
+    xs, ys = points[0::2], points[1::2]
+    return upright_corners([min(xs), min(ys), max(xs), max(ys)])
+
+
 def rotated_corners(cx: float, cy: float, width: float, height: float, angle: float) -> list[float]:
     """8 numbers. The angle is in radians, positive clockwise on screen."""
     corners = []

@@ -1,18 +1,19 @@
-"""Text, XML, numbers and names out of label files, with errors that say where."""
+"""Text, numbers and names out of label files, with errors that say where."""
 
 import json
 import os
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from xml.etree.ElementTree import Element, ParseError
 
 import numpy as np
-from defusedxml import DefusedXmlException, ElementTree
 
+from toolbox.data.limits import MAX_COORDINATE, MAX_SPLIT_BYTES, MAX_TEXT_LABEL_BYTES, check_bytes, check_objects
 from toolbox.errors import InputError, one_line
 
-MAX_COORDINATE = 1e9
+_DECIMAL_COMMA = re.compile(r"[-+]?\d*,\d+(e[-+]?\d+)?", re.IGNORECASE)
+_THOUSANDS_OR_DECIMALS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 
 
 @contextmanager
@@ -24,19 +25,33 @@ def file_errors(path: Path) -> Iterator[None]:
         raise InputError(f"{path}: {one_line(error)}.") from None
 
 
-def read_text(path: Path) -> str:
-    """UTF-8 or UTF-16, with or without a byte-order mark."""
+def read_bytes(path: Path, limit: int) -> bytes:
     with file_errors(path):
-        data = path.read_bytes()
+        check_bytes(path.stat().st_size, limit, path)
+        if not path.is_file():  # a pipe or a device may never end
+            raise InputError(f"{path}: not a plain file.")
+        return path.read_bytes()
+
+
+def decode(data: bytes, path: Path, encoding: str | None = None) -> str:
     try:
-        return data.decode(json.detect_encoding(data))
+        return data.decode(encoding or json.detect_encoding(data))
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
-        raise InputError(f"{path}, line {line}: not UTF-8 text. Save the file as UTF-8.") from None
+        raise InputError(f"{path}, line {line}: not {encoding or 'UTF-8'} text. Save the file as UTF-8.") from None
+    except (LookupError, ValueError):
+        raise InputError(f"{path}: the encoding {encoding!r} is not known. Save the file as UTF-8.") from None
+
+
+def read_text(path: Path, limit: int = MAX_SPLIT_BYTES) -> str:
+    """UTF-8 or UTF-16, with or without a byte-order mark."""
+    return decode(read_bytes(path, limit), path)
 
 
 def peek(path: Path, size: int = 4096) -> str:
     """The start of a file, to recognise it by. Never fails."""
+    if not os.path.isfile(path):
+        return ""
     try:
         with path.open("rb") as file:
             data = file.read(size)
@@ -45,40 +60,41 @@ def peek(path: Path, size: int = 4096) -> str:
     return data.decode(json.detect_encoding(data), "replace")
 
 
-def read_xml(path: Path, root_tag: str) -> Element:
-    try:
-        with file_errors(path):
-            root = ElementTree.fromstring(path.read_bytes())
-    except DefusedXmlException:
-        raise InputError(f"{path}: XML entities are not expanded. Remove the <!DOCTYPE>.") from None
-    except ParseError as error:
-        raise InputError(f"{path}: not valid XML: {one_line(error)}. Mend it or export it again.") from None
-    except (ValueError, LookupError) as error:
-        raise InputError(f"{path}: {one_line(error)}. Save the file as UTF-8.") from None
-    if root.tag != root_tag:
-        raise InputError(f"{path}: starts with <{root.tag}>, not <{root_tag}>. Move it out of the labels.")
-    return root
+def object_lines(path: Path) -> list[tuple[str, str]]:
+    """The place and the text of each line that says something, in a file with a line for each object."""
+    lines = [
+        (index, text)
+        for index, line in enumerate(read_text(path, MAX_TEXT_LABEL_BYTES).splitlines(), 1)
+        if (text := line.strip(" \t\xa0\ufeff\x1a")) and not text.startswith("#")
+    ]
+    check_objects(len(lines) - 3, path)  # DOTA has up to three lines of header
+    return [(f"{path}, line {index}", text) for index, text in lines]
 
 
-def text_of(element: Element, tag: str) -> str:
-    return (element.findtext(tag) or "").strip()
-
-
-def number_of(element: Element, tag: str, place: str, default: float | None = None) -> float:
-    text = text_of(element, tag)
-    if text:
-        return number(text, f"{place}, <{tag}>")
-    if default is None:
-        raise InputError(f"{place}: <{tag}> is missing or empty.")
-    return default
+def fields_of(line: str) -> list[str]:
+    """A line of numbers and words, divided at spaces or semicolons (with decimal commas or not), or at commas."""
+    if "," not in line and ";" not in line:
+        return line.split()
+    fields = line.split()
+    if line.count(";") >= 4:
+        fields = line.replace(";", " ").split()
+    elif len(fields) < 5 or all(field.endswith(",") for field in fields[:4]):
+        return line.replace(",", " ").split()
+    return [field.replace(",", ".") if _DECIMAL_COMMA.fullmatch(field) else field for field in fields]
 
 
 def number(value: object, place: str) -> float:
-    """A finite number of a size that pixels can have, from a number or its text."""
+    """A finite number of a size that pixels can have, from a number or its text, which may have a decimal comma."""
     try:
         result = float(value)  # type: ignore[arg-type]
     except (TypeError, ValueError, OverflowError):
-        raise InputError(f"{place}: {value!r:.60} is not a number such as 12 or 12.5.") from None
+        text = value.strip() if isinstance(value, str) else ""
+        if _THOUSANDS_OR_DECIMALS.fullmatch(text):
+            either = f"{text.replace(',', '')} or {text.replace(',', '.')}"
+            raise InputError(f"{place}: {text!r} could be {either}. Write it as one of these.") from None
+        if not _DECIMAL_COMMA.fullmatch(text):
+            raise InputError(f"{place}: {value!r:.60} is not a number such as 12 or 12.5.") from None
+        result = float(text.replace(",", "."))
     if not abs(result) <= MAX_COORDINATE:
         raise InputError(f"{place}: {value!r:.60} is not a finite number within ±{MAX_COORDINATE:,.0f}.")
     return result

@@ -3,9 +3,11 @@
 import re
 from pathlib import Path
 
+from toolbox.data.formats.documents import number_of, read_xml, text_of
+from toolbox.data.formats.image_labels import ImageLabels
 from toolbox.data.formats.outlines import upright_corners
-from toolbox.data.formats.parsing import flag, number_of, peek, read_xml, text_of
-from toolbox.data.formats.per_image import FilePerImage, ImageLabels
+from toolbox.data.formats.parsing import flag, peek
+from toolbox.data.formats.per_image import FilePerImage
 from toolbox.errors import InputError
 from toolbox.registry import FORMATS
 

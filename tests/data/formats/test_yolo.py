@@ -1,0 +1,175 @@
+import numpy as np
+import pytest
+from data.labelled import BOX, boxes_of, names_of, picture, write
+
+from toolbox.data.splits import read_split, split_names
+from toolbox.errors import InputError
+
+LINE = "1 0.109375 0.375 0.15625 0.5"  # BOX in an image of 64 x 32
+NAMES = "names: [dog, cat]\n"
+
+
+def read(tmp_path, text, settings=NAMES):
+    write(tmp_path / "labels/a.txt", text)
+    write(tmp_path / "data.yaml", settings)
+    picture(tmp_path / "images/a.jpg")
+    return read_split(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        LINE,
+        f"\ufeff\r\n# by hand\r\n {LINE} \r\n\r\n",
+        LINE.encode("utf-16"),
+        LINE.replace(" ", "\t"),
+        LINE.replace(" ", ";").replace(".", ","),
+        LINE.replace(".", ","),
+        LINE.replace(" ", ","),
+        LINE.replace(" ", ", "),
+        " ".join(f"{float(field):.18e}" for field in LINE.split()),
+        "1.0" + LINE[1:],
+    ],
+)
+def test_a_box_as_people_save_it(tmp_path, text):
+    labels = read(tmp_path, text)
+    assert (labels.classes, names_of(labels), boxes_of(labels)) == (("dog", "cat"), ["cat"], [list(BOX)])
+    assert (labels.format, labels.category_ids, labels.oriented) == ("yolo", (0, 1), False)
+
+
+@pytest.mark.parametrize("closing", ["", " 0.5 0"])
+def test_four_corners_are_a_rotated_box_in_pixels(tmp_path, closing):
+    labels = read(tmp_path, f"0 0.5 0 1 0.5 0.5 1 0 0.5{closing}")
+    assert (labels.corners.tolist(), labels.oriented) == ([[[32, 0], [64, 16], [32, 32], [0, 16]]], True)
+
+
+def test_among_other_polygons_four_corners_are_an_outline_too(tmp_path, caplog):
+    labels = read(tmp_path, f"0 0.5 0 1 0.5 0.5 1 0 0.5\n0 0 0 0.5 0 0.25 0.5\n{LINE}")
+    assert (boxes_of(labels), labels.oriented) == ([[0, 0, 64, 32], [0, 0, 32, 16], list(BOX)], False)
+    assert labels.corners[0].tolist() == [[0, 0], [64, 0], [64, 32], [0, 32]]
+    assert "2 polygon(s) became the upright boxes" in caplog.text
+
+
+@pytest.mark.parametrize(("points", "setting"), [("0.1 0.2 2 0 0 0", ""), ("0.1 0.2 0.3 0.4", "kpt_shape: [2, 2]")])
+def test_keypoints_are_not_taken_for_corners(tmp_path, caplog, points, setting):
+    assert boxes_of(read(tmp_path, f"{LINE} {points}", NAMES + setting)) == [list(BOX)]
+    assert "1 object(s) have keypoints" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("7 0.5 0.5 0.1 0.1", r"class 7, but .*data\.yaml names 2 classes \(0 to 1\)"),
+        ("-1 0.5 0.5 0.1 0.1", "'-1' is not a class number"),
+        ("0 32 16 10 10", "32 is not a fraction"),
+        ("0 0.5 0.5 0.1", "has 3 number"),
+        ("0 0.5 0.5 0.1 0.1 0.9", "could be a score, a track or an angle"),
+        ("0 0.5 0.5 0.1 nan", "'nan' is not a finite"),
+    ],
+)
+def test_a_fault_is_named_by_its_line(tmp_path, line, message):
+    with pytest.raises(InputError, match=rf"a\.txt, line 3: .*{message}"):
+        read(tmp_path, f"{LINE}\n\n{line}")
+
+
+@pytest.mark.parametrize(
+    ("settings", "classes"),
+    [
+        ("names: {1: no, 0: 010}", ("010", "no")),
+        ("names:\n  - 0: a\n  - 1: b c", ("a", "b c")),
+        ("nc: 2\ntrain: images", ("0", "1")),
+    ],
+)
+def test_names_stay_as_they_are_written(tmp_path, settings, classes):
+    assert read(tmp_path, LINE, settings).classes == classes
+
+
+LAYOUTS = {
+    "ultralytics": (
+        "images/{}",
+        "labels/{}",
+        {"x.yaml": NAMES + "path: ../sets/x\ntrain: images/train\nval: [images/val]"},
+    ),
+    "roboflow": ("{}/images", "{}/labels", {"data.yaml": NAMES + "train: ../train/images\nval: ../val/images\ntest:"}),
+    "windows": (
+        "{}/Images",
+        "{}/LABELS",
+        {"data.YML": NAMES + "train: C:\\x\\train\\images\nval: C:\\x\\val\\images"},
+    ),
+    "no splits in the settings": ("images/{}", "labels/{}", {"data.yaml": NAMES}),
+    "stale settings": ("images/{}", "labels/{}", {"data.yaml": NAMES + "train: /gone\nval: /lost"}),
+    "roboflow darknet": ("{}", "{}", {"train/_darknet.labels": "dog\ncat", "val/_darknet.labels": "dog\ncat"}),
+    "label studio": ("{}/images", "{}/labels", {"classes.txt": "dog\r\ncat\r\n\r\n"}),
+    "darknet": (
+        "obj_{}_data",
+        "obj_{}_data",
+        {
+            "obj.data": "classes = 2\ntrain = data/train.txt\nval = data/val.txt\nnames = data/obj.names",
+            "obj.names": "dog\ncat",
+            "train.txt": "data/obj_train_data/train.a.jpg\ndata/obj_train_data/train.b.jpg",
+            "val.txt": "D:\\data\\obj_val_data\\val.a.jpg\nD:\\data\\obj_val_data\\val.b.jpg",
+        },
+    ),
+    "lists alone": (
+        "images",
+        "labels",
+        {"x.names": "dog\ncat", "train.txt": "./images/train.a.jpg\ntrain.b.jpg", "val.txt": "val.a\nval.b"},
+    ),
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_layouts_with_an_image_that_has_no_label_file(tmp_path, caplog, layout):
+    images, texts, others = LAYOUTS[layout]
+    for split in ("train", "val"):
+        write(tmp_path / texts.format(split) / f"{split}.a.txt", LINE)
+        for stem in "ab":
+            picture(tmp_path / images.format(split) / f"{split}.{stem}.jpg")
+    for name, text in others.items():
+        write(tmp_path / name, text)
+    assert split_names(tmp_path) == ["train", "val"]
+    for split in ("train", "val"):
+        labels = read_split(tmp_path, split)
+        assert labels.paths.tolist() == [str(tmp_path / images.format(split) / f"{split}.{s}.jpg") for s in "ab"]
+        assert (names_of(labels), boxes_of(labels)) == (["cat"], [list(BOX)])
+        assert f"1 image(s) have no label file and count as background: {split}.b.jpg" in caplog.text
+
+
+def test_a_copy_reads_its_own_files_and_not_the_originals(tmp_path):
+    for name in ("original", "copy"):
+        read(tmp_path / name, LINE, f"{NAMES}path: {tmp_path / 'original'}\ntrain: images")
+    assert read_split(tmp_path / "copy/data.yaml").paths.tolist() == [str(tmp_path / "copy/images/a.jpg")]
+
+
+def test_a_split_that_is_not_there_does_not_borrow_the_images_of_another(tmp_path, caplog):
+    read(tmp_path, LINE, NAMES + "train: images\ntest: ../test/images")
+    assert split_names(tmp_path) == ["train"]
+    assert "left out: test: ../test/images" in caplog.text
+
+
+def test_splits_that_share_a_folder_do_not_take_each_others_images_for_background(tmp_path):
+    for split in ("train", "val"):
+        write(tmp_path / f"labels/{split}/{split}1.txt", LINE)
+        picture(tmp_path / f"images/{split}1.jpg")
+    assert read_split(tmp_path, "train").paths.tolist() == [str(tmp_path / "images/train1.jpg")]
+
+
+def test_each_folders_own_list_of_classes_counts(tmp_path):
+    for split, names in (("train", "dog\ncat"), ("val", "cat\ndog")):
+        write(tmp_path / split / "a.txt", LINE)
+        write(tmp_path / split / "classes.txt", names)
+        picture(tmp_path / split / "a.jpg")
+    assert [names_of(read_split(tmp_path, split)) for split in ("train", "val")] == [["cat"], ["dog"]]
+
+
+def test_fractions_are_of_the_upright_image(tmp_path, caplog):
+    write(tmp_path / "a.txt", LINE)
+    picture(tmp_path / "a.jpg", (32, 64), orientation=6)
+    np.testing.assert_allclose(boxes_of(read_split(tmp_path)), [BOX])
+    assert "no labelled size confirms" in caplog.text
+
+
+def test_a_label_file_without_its_image_is_a_missing_image(tmp_path):
+    write(tmp_path / "labels/b.txt", LINE)
+    with pytest.raises(InputError, match=r"Missing: .*images/b\.jpg"):
+        read(tmp_path, LINE, NAMES + "train: images")

@@ -1,0 +1,128 @@
+"""Labels as readers collect them, image by image, and their assembly into `Annotations`."""
+
+import logging
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from toolbox.data.annotations import Annotations
+from toolbox.data.formats.base import Format
+from toolbox.data.formats.outlines import corners_around, repair_outlines
+from toolbox.data.formats.parsing import base_name, string_array
+from toolbox.data.limits import check_objects
+from toolbox.errors import first_few
+
+logger = logging.getLogger(__name__)
+
+POINTS = "point(s) have no extent and are left out"
+LINES = "line(s) became the boxes around them"
+ROUND = "circle(s) or ellipse(s) became the boxes around them"
+MASKS = "mask(s) became the boxes around them"
+_POLYGONS = "polygon(s) became the upright boxes around them"
+_PARTS = "shape(s) were joined to another of the same class and group, as parts of one object"
+
+
+@dataclass
+class ImageLabels:
+    """What the labels say of one image."""
+
+    image_name: str = ""  # empty if the file does not say
+    size: tuple[float, float] = (0, 0)  # width and height, 0 if the file does not say
+    names: list[str] = field(default_factory=list)
+    corners: list[list[float]] = field(default_factory=list)  # 8 numbers an object, in pixels
+    difficult: list[bool] = field(default_factory=list)
+    oriented: bool = False  # whether any box has an angle, in a format where some have none
+    crowds: set[int] = field(default_factory=set)  # by position among the objects
+    # What was left out or changed, for the log: each key completes a sentence that starts with its count.
+    changes: Counter[str] = field(default_factory=Counter)
+    _quadrilaterals: list[int] = field(default_factory=list)
+    _groups: dict[Hashable, int] = field(default_factory=dict)
+
+    def add(self, name: str, corners: list[float], difficult: bool) -> None:
+        self.names.append(name)
+        self.corners.append(corners)
+        self.difficult.append(difficult)
+
+    def add_polygon(self, name: str, points: list[float], difficult: bool, group: Hashable = None) -> None:
+        """`points` is x, y, x, y and so on. If all of a split's polygons have four corners, they are rotated boxes."""
+        if len(points) > 2 and points[:2] == points[-2:] and len(points) != 8:
+            points = points[:-2]
+        if len(points) == 8 and (name, group) not in self._groups:
+            self._quadrilaterals.append(len(self.names))
+        else:
+            points = corners_around(points)
+            self.changes[_POLYGONS] += 1
+        self.add_part(name, points, difficult, group)
+
+    def add_part(self, name: str, corners: list[float], difficult: bool, group: Hashable) -> None:
+        """Parts with one class and one `group` other than None are one object."""
+        if (whole := self._groups.get((name, group))) is not None:
+            self.corners[whole] = corners_around(self.corners[whole] + corners)
+            self.changes[_PARTS] += 1
+            return
+        if group is not None:
+            self._groups[name, group] = len(self.names)
+        self.add(name, corners, difficult)
+
+
+def assemble(
+    dataset: Format,
+    split: str,
+    paths: Sequence[str],
+    images: Sequence[ImageLabels],
+    *,
+    source: Path | None = None,
+    classes: Mapping[str, int] | None = None,
+    oriented: bool = False,
+    voc_metrics: bool = False,
+) -> Annotations:
+    """`classes` gives the names in order, with their category ids. By default they are sorted and count from 1."""
+    source = source or dataset.path
+    for path, image in zip(paths, images, strict=True):
+        check_objects(len(image.names), f"{source}, {base_name(path)}")
+    if any(image.changes[_POLYGONS] for image in images):
+        for image in images:
+            for index in image._quadrilaterals:
+                image.corners[index] = corners_around(image.corners[index])
+            image.changes[_POLYGONS] += len(image._quadrilaterals)
+    else:
+        oriented = oriented or any(image._quadrilaterals for image in images)
+    _log_changes(f"{source}, split {split!r}", paths, images)
+
+    names = [name for image in images for name in image.names]
+    classes = classes or {name: category for category, name in enumerate(sorted(set(names)), 1)}
+    labels = {name: label for label, name in enumerate(classes)}
+    string_array(list(classes), source)  # refuses a name that could not be printed
+    annotations = Annotations(
+        source=source,
+        format=dataset.name,
+        split=split,
+        classes=tuple(classes),
+        category_ids=tuple(classes.values()),
+        oriented=oriented or any(image.oriented for image in images),
+        voc_metrics=voc_metrics,
+        paths=string_array(paths, source),
+        image_ids=np.arange(1, len(paths) + 1),
+        sizes=np.array([image.size for image in images]).reshape(-1, 2).clip(0).round().astype(np.int64),
+        offsets=np.cumsum([0, *(len(image.names) for image in images)]),
+        corners=np.array([row for image in images for row in image.corners], float).reshape(-1, 4, 2),
+        labels=np.array([labels[name] for name in names], np.int64),
+        crowd=np.array([index in image.crowds for image in images for index in range(len(image.names))], bool),
+        difficult=np.array([each for image in images for each in image.difficult], bool),
+        areas=np.full(len(names), np.nan),
+    )
+    return repair_outlines(annotations)
+
+
+def _log_changes(where: str, paths: Sequence[str], images: Sequence[ImageLabels]) -> None:
+    counts: Counter[str] = Counter()
+    names = defaultdict(list)
+    for path, image in zip(paths, images, strict=True):
+        for change, count in image.changes.items():
+            counts[change] += count
+            names[change] += [base_name(path)] if count else []
+    for change, count in (+counts).items():
+        logger.warning("%s: %d %s: %s.", where, count, change, first_few(names[change], 3))

@@ -1,0 +1,127 @@
+"""Which image each label file belongs to."""
+
+import logging
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from toolbox.data.folders import listing, subfolder, walk
+from toolbox.data.formats.layouts import IMAGE_FOLDERS, LABEL_FOLDERS, SPLIT_WORDS, homes
+from toolbox.data.formats.parsing import base_name
+from toolbox.data.images import is_image
+from toolbox.errors import InputError, first_few
+
+logger = logging.getLogger(__name__)
+
+Images = dict[str, list[str]]
+"""Paths by stem."""
+
+
+class ImageFinder:
+    """Finds the images of `files`, which are all the label files of the dataset at `root`."""
+
+    def __init__(self, root: Path, files: Iterable[Path]) -> None:
+        self.root = root
+        self._stems: dict[Path, set[str]] = defaultdict(set)
+        for file in files:
+            self._stems[file.parent] |= {file.stem, _image_stem(file)}
+        self._found: dict[Path, tuple[Path, Images]] = {}
+
+    def images(self, labels: Path) -> tuple[Path, Images]:
+        """The folder of images that belongs to a folder of labels, and what it holds."""
+        if labels not in self._found:
+            self._found[labels] = _images_for(labels, self._stems[labels], self.root)
+        return self._found[labels]
+
+    def is_stray(self, file: Path) -> bool:
+        """Whether its folder has images, but none of its name."""
+        images = self.images(file.parent)[1]
+        return bool(images) and file.stem not in images and _image_stem(file) not in images
+
+    def image_of(self, file: Path, stated: str, suffix: str) -> str:
+        """An image has its label file's stem. The name `stated` in the file, often stale, comes second.
+
+        `suffix` completes the name of an image that is not there.
+        """
+        home, images = self.images(file.parent)
+        stated, stem = base_name(stated), _image_stem(file)
+        stated_stem, stated_suffix = os.path.splitext(stated) if is_image(stated) else (stated, "")
+        matches = images.get(file.stem) or images.get(stem, [])
+        if not matches and stated_stem in images and not file.with_name(stated_stem + file.suffix).exists():
+            matches = images[stated_stem]
+        if len(matches) > 1:
+            matches = [path for path in matches if base_name(path) in (stated, file.stem)] or matches
+        if len(matches) > 1:
+            raise InputError(f"{file} could label any of {first_few(matches)}. Keep one of them.")
+        return matches[0] if matches else str(home / (stem + (stated_suffix or suffix)))
+
+    def unlabelled(self, files: Iterable[Path], taken: Iterable[str]) -> tuple[list[str], list[str]]:
+        """The images near `files` that nothing labels: in folders of their own, and in those that others share."""
+        folders, taken = {file.parent for file in files}, set(taken)
+        own, shared = set(), set()
+        for folder in folders:
+            home, images = self.images(folder)
+            others = [other for other in self._stems if other not in folders and self.images(other)[0] == home]
+            for stem in set(images).difference(*(self._stems[other] for other in others)):
+                (shared if others else own).update(set(images[stem]) - taken)
+        return sorted(own), sorted(shared)
+
+
+def warn_of_unlabelled(root: Path, images: list[str]) -> None:
+    if images:
+        logger.warning(
+            "%s: %d image(s) have no label file and are left out: %s."
+            " A label file without objects makes an image count as background.",
+            *(root, len(images), first_few(map(base_name, images))),
+        )
+
+
+def _image_stem(file: Path) -> str:
+    """Some tools add their suffix to the image's whole name: a.jpg.xml."""
+    return os.path.splitext(file.stem)[0] if is_image(file.stem) else file.stem
+
+
+def _images_for(labels: Path, stems: set[str], root: Path) -> tuple[Path, Images]:
+    root = root if root.is_dir() and labels.is_relative_to(root) else labels
+    named = list(_named_image_folders(labels, root))
+    nearby = []
+    if labels != root or labels.name.lower().startswith(LABEL_FOLDERS):
+        # Another split's images may have the same names, so its folder is never searched.
+        others = set(SPLIT_WORDS) - set(re.findall("[a-z]+", labels.name.lower()))
+        siblings = [name for name in listing(labels.parent)[0] if name.lower() not in others]
+        nearby = [labels.parent, *(labels.parent / name for name in siblings)]
+    # Exports in several formats may share the images beside them.
+    beside = [] if root.name.lower() in SPLIT_WORDS else filter(None, [subfolder(root.parent, *IMAGE_FOLDERS)])
+    for folder in [labels, *named, *nearby, *beside]:
+        # DOTA's archives unpack to images/part1/images.
+        images = _images_by_stem(folder, depth=2 if folder in named else 0)
+        if not stems.isdisjoint(images):
+            return folder, images
+    folder = named[0] if named and not _images_by_stem(labels, depth=0) else labels
+    return folder, _images_by_stem(folder, depth=0)
+
+
+def _named_image_folders(labels: Path, root: Path) -> Iterator[Path]:
+    # --data may name labels/train, whose images lie two folders up.
+    above = [labels.parent.parent] if labels.parent.name.lower() in LABEL_FOLDERS else []
+    for home in dict.fromkeys([*homes(labels, root), labels.parent, *above]):
+        for images in filter(None, (subfolder(home, name) for name in IMAGE_FOLDERS)):
+            # labels/train goes with images/train.
+            parts = labels.relative_to(home).parts
+            mirror = images.joinpath(*parts[1:])
+            if mirror != images and mirror.is_dir():
+                yield mirror
+            elif subfolder(images, *SPLIT_WORDS) is None:
+                yield images
+            elif own := subfolder(images, *parts):
+                yield own
+
+
+def _images_by_stem(folder: Path, depth: int) -> Images:
+    images: Images = {}
+    for place, names in walk(folder, depth):
+        for name in filter(is_image, names):
+            images.setdefault(os.path.splitext(name)[0], []).append(os.path.join(place, name))
+    return images

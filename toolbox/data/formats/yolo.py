@@ -1,0 +1,249 @@
+"""YOLO's text labels: a class number and then a box, four corners or a polygon, in fractions of the image's size."""
+
+import logging
+import os
+import re
+from collections import Counter
+from dataclasses import replace
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from toolbox.data.annotations import Annotations
+from toolbox.data.folders import walk
+from toolbox.data.formats.image_labels import ImageLabels, assemble
+from toolbox.data.formats.outlines import upright_corners
+from toolbox.data.formats.pairing import warn_of_unlabelled
+from toolbox.data.formats.parsing import base_name, fields_of, number, object_lines, peek
+from toolbox.data.formats.per_image import FILES_TO_TRY, FilePerImage
+from toolbox.data.formats.yolo_layouts import Pair, find_sources, pairs_in
+from toolbox.data.formats.yolo_settings import Names, Settings, is_settings, names_near, read_settings, settings_in
+from toolbox.data.headers import read_headers
+from toolbox.data.images import Header
+from toolbox.data.limits import MAX_CLASSES
+from toolbox.errors import InputError, first_few
+from toolbox.registry import FORMATS
+
+logger = logging.getLogger(__name__)
+
+_CLASS_NUMBER = re.compile(r"[0-9]{1,9}(\.0*)?|[0-9]\.[0-9]+e\+[0-9]+")  # NumPy's savetxt writes 1.0e+00
+_LOWEST, _HIGHEST = -1, 2  # a rotated box may reach well past the image's edge
+_FORM = "A line is 'class x y width height', or a class and the x and y of three or more corners."
+
+
+@FORMATS.register_module(name="yolo")
+class Yolo(FilePerImage):
+    """YOLO boxes, oriented boxes and polygons, as Ultralytics, Darknet, Roboflow, CVAT and LabelImg lay them out."""
+
+    name = "yolo"
+    suffix = ".txt"
+    lists_classes = True
+
+    settings: Settings | None = None
+    _by_settings = False  # whether `splits` holds what the settings name, rather than selections of label files
+
+    @classmethod
+    def recognises(cls, file: Path) -> bool:
+        return bool(_first_object(file))
+
+    @classmethod
+    def detect(cls, path: Path) -> Self | None:
+        found = super().detect(path)
+        files = [path] if is_settings(path) else _settings_below(path)
+        if not files:
+            return found
+        try:
+            settings = read_settings(files[0])
+            sources, lost = find_sources(settings)
+            dataset = cls(path, sources)
+            dataset.settings, dataset._by_settings = settings, True
+            labelled = any(map(cls.recognises, dataset.label_files))
+        except InputError:
+            if found or path == files[0]:
+                raise
+            return None  # the file may belong to some other tool
+        if len(files) > 1 and (labelled or found):
+            logger.warning("Reading %s and not %s. --data can name the file.", files[0], first_few(files[1:]))
+        if labelled:
+            if lost:
+                logger.warning("%s names what is not there, so that is left out: %s.", files[0], first_few(lost))
+            return dataset
+        found = found or (super().detect(path.parent) if path == files[0] else None)
+        if found:
+            found.settings = settings
+            if settings.splits:
+                logger.warning("%s: its paths lead to no labels, so the folders beside it are read.", files[0])
+        return found
+
+    @property
+    def richness(self) -> int:  # type: ignore[override]
+        """Angles are worth more than anything that the formats of upright boxes hold."""
+        lines = list(islice(filter(None, map(_first_object, self.label_files)), FILES_TO_TRY))
+        return 18 if all(len(fields) == 9 for fields in lines) else 8
+
+    @cached_property
+    def label_files(self) -> list[Path]:
+        if not self._by_settings:
+            return super().label_files
+        return list(dict.fromkeys(file for pairs in self._pairs.values() for file, _ in pairs if os.path.exists(file)))
+
+    @cached_property
+    def _pairs(self) -> dict[str, list[Pair]]:
+        assert self.settings is not None
+        home = self.settings.file.parent
+        return {name: [pair for each in self.splits[name] for pair in pairs_in(each, home)] for name in self.splits}
+
+    @cached_property
+    def _names_by_folder(self) -> dict[Path, Names | None]:
+        """LabelImg leaves a list in each folder, and they need not agree."""
+        stated = self.settings.names if self.settings else None
+        root = self.path if self.path.is_dir() else self.path.parent
+        folders = dict.fromkeys(file.parent for file in self.label_files)
+        return {folder: stated or names_near(folder, root) for folder in folders}
+
+    def parse(self, file: Path) -> ImageLabels:
+        """In fractions of the image's size."""
+        labels = ImageLabels()
+        if not os.path.lexists(file):
+            labels.changes["image(s) have no label file and count as background"] += 1
+            return labels
+        for place, line in object_lines(file):
+            first, *fields = fields_of(line) or [line]
+            name = _class_name(first, self._names_by_folder[file.parent], place)
+            values = [number(field, place) for field in fields]
+            if len(values) > 4 and ((self.settings and self.settings.keypoints) or _has_keypoints(values)):
+                labels.changes["object(s) have keypoints, which are left out"] += 1
+                values = values[:4]
+            if len(values) == 5:
+                raise InputError(f"{place}: the sixth number could be a score, a track or an angle. {_FORM}")
+            if len(values) < 4 or len(values) % 2:
+                raise InputError(f"{place}: {line!r:.80} has {len(values)} number(s) after the class. {_FORM}")
+            if outside := [value for value in values if not _LOWEST <= value <= _HIGHEST]:
+                raise InputError(
+                    f"{place}: {outside[0]:g} is not a fraction from 0 to 1."
+                    " Divide pixels by the image's width and height."
+                )
+            if len(values) == 4:
+                x, y, width, height = values
+                labels.add(name, upright_corners([x - width / 2, y - height / 2, x + width / 2, y + height / 2]), False)
+            else:
+                labels.add_polygon(name, values, False)
+        return labels
+
+    def read(self, split: str) -> Annotations:
+        pairs = self._listed(split) if self._by_settings else self._found(split)
+        parsed = [self.parse(file) for file, _ in pairs]
+        paths = [image or self._finder.image_of(file, "", self.image_suffix) for file, image in pairs]
+        return _in_pixels(assemble(self, split, paths, parsed, classes=self._classes(parsed)))
+
+    def _listed(self, split: str) -> list[Pair]:
+        logger.info("%s: split %r is %s.", self.path, split, first_few(self.splits[split]))
+        pairs = list(dict.fromkeys(self._pairs[split]))
+        if repeats := len(self._pairs[split]) - len(pairs):
+            logger.warning("%s, split %r: %d line(s) repeat an image, which counts once.", self.path, split, repeats)
+        uses = Counter(file for file, image in pairs if image)
+        for file in (file for file, times in uses.items() if times > 1 and file.exists()):
+            images = first_few(image for other, image in pairs if other == file)
+            raise InputError(f"{file} could label any of {images}. Keep one of them.")
+        alone = [file for file, image in pairs if not image and os.path.exists(file)]
+        strays = set(alone) - set(self._without_strays([f for f in alone if self._among(f.parent, [f.name])]))
+        return [pair for pair in pairs if pair[0] not in strays]
+
+    def _found(self, split: str) -> list[Pair]:
+        selection = self.splits[split]
+        files = self._without_strays(selection.label_files(optional=True))
+        paths = [self._finder.image_of(file, "", self.image_suffix) for file in files]
+        pairs: list[Pair] = list(zip(files, paths, strict=True))
+        if selection.names is None and self.path.is_dir():
+            own, shared = self._finder.unlabelled(files, paths)
+            warn_of_unlabelled(self.path, shared)  # no split can claim these
+            pairs += [(files[0].with_name(f"{base_name(image)}.txt"), image) for image in own]
+        return pairs
+
+    def _classes(self, parsed: list[ImageLabels]) -> dict[str, int]:
+        numbers: dict[str, int] = {}
+        lists = {names.file: names for names in self._names_by_folder.values() if names}
+        for names in lists.values():
+            if repeated := [name for name, times in Counter(names.by_number.values()).items() if times > 1]:
+                logger.warning("%s: classes listed twice count as one: %s.", names.file, first_few(repeated))
+            for index, name in names.by_number.items():
+                numbers.setdefault(name, index)
+        if unnamed := {int(name) for labels in parsed for name in labels.names if name not in numbers}:
+            logger.warning(
+                "%s: found no class names, so the classes are called by their numbers."
+                " Add classes.txt, with a name on each line.",
+                self.path,
+            )
+            numbers |= {str(index): index for index in range(max(unnamed) + 1)}
+        distinct = len(set(numbers.values())) == len(numbers)
+        return numbers if distinct else {name: index for index, name in enumerate(numbers)}
+
+
+def _settings_below(path: Path) -> list[Path]:
+    """Those in `path`, or else in the one folder below it that has any."""
+    if not path.is_dir():
+        return []
+    if files := settings_in(path):
+        return files
+    suffixes = (".yaml", ".yml", ".data")
+    folders = [folder for folder, names in walk(path, 2) if any(name.lower().endswith(suffixes) for name in names)]
+    found = list(filter(None, map(settings_in, folders)))
+    return found[0] if len(found) == 1 else []
+
+
+def _first_object(file: Path) -> list[str]:
+    """The fields of the first of a file's opening lines that looks like an object, if any does."""
+    for line in peek(file).splitlines()[:5]:
+        fields = fields_of(line)
+        try:
+            values = [float(field) for field in fields[1:9]]
+        except ValueError:
+            continue
+        fractions = all(_LOWEST <= value <= _HIGHEST for value in values)
+        # Pixels are a common slip, which gets its own message later.
+        if len(values) >= 4 and _CLASS_NUMBER.fullmatch(fields[0]) and (fractions or len(values) == 4):
+            return fields
+    return []
+
+
+def _class_name(field: str, names: Names | None, place: str) -> str:
+    if not _CLASS_NUMBER.fullmatch(field) or not float(field).is_integer():
+        if names and field in names.by_number.values():
+            return field
+        raise InputError(f"{place}: {field!r:.60} is not a class number such as 0. {_FORM}")
+    index = int(float(field))
+    if names is None:
+        if index >= MAX_CLASSES:
+            raise InputError(f"{place}: class {field} is over the limit of {MAX_CLASSES:,} classes.")
+        return str(index)
+    if index not in names.by_number:
+        known: Any = names.by_number
+        span = f" ({min(known)} to {max(known)})" if known else ""
+        raise InputError(f"{place}: class {field}, but {names.file} names {len(known)} classes{span}.")
+    return names.by_number[index]
+
+
+def _has_keypoints(values: list[float]) -> bool:
+    """A box and then x, y and a visibility of 0, 1 or 2 for each point. No polygon has a coordinate of 2."""
+    flags = set(values[6::3])
+    return len(values) % 3 == 1 and flags <= {0, 1, 2} and (2 in flags or len(values) % 2 == 1)
+
+
+def _in_pixels(annotations: Annotations) -> Annotations:
+    """The fractions are of the upright image, as labelling tools show it."""
+    headers = read_headers(annotations.paths.tolist())
+    sizes = np.array([each.size if isinstance(each, Header) else (0, 0) for each in headers], np.int64).reshape(-1, 2)
+    if (unknown := (sizes[:, 0] == 0) & (annotations.counts > 0)).any():
+        logger.warning(
+            "%s, split %r: %d image(s) are missing or unreadable, and YOLO labels hold no sizes,"
+            " so their %d box(es) stay fractions and are not in pixels: %s.",
+            *(annotations.source, annotations.split, unknown.sum(), annotations.counts[unknown].sum()),
+            first_few(map(base_name, annotations.paths[unknown]), 3),
+        )
+    corners = annotations.corners * sizes.clip(1)[annotations.owners, None]
+    # The labels cannot confirm an EXIF rotation, and an unknown size gets that said later.
+    sizes[[isinstance(each, Header) and each.orientation != 1 for each in headers]] = 0
+    return replace(annotations, corners=corners, sizes=sizes)

@@ -1,0 +1,103 @@
+"""From the image folders and image lists that YOLO's settings name to the label files."""
+
+import logging
+import os
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+
+from toolbox.data.folders import listing, subfolder, walk
+from toolbox.data.formats.layouts import IMAGE_FOLDERS, LABEL_FOLDERS
+from toolbox.data.formats.parsing import read_text
+from toolbox.data.formats.yolo_settings import Settings, locate
+from toolbox.data.images import is_image
+from toolbox.errors import InputError
+
+logger = logging.getLogger(__name__)
+
+Pair = tuple[Path, str | None]
+"""A label file, which need not exist, and its image if that was found."""
+
+
+def find_sources(settings: Settings) -> tuple[dict[str, list[Path]], list[str]]:
+    """Each split's image folders and list files, and the entries that lead nowhere."""
+    sources, lost = defaultdict(list), []
+    for split, entries in settings.splits.items():
+        for entry in entries:
+            if found := locate(entry, settings.file.parent, settings.root):
+                sources[split].append(found)
+            else:
+                lost.append(f"{split}: {entry}")
+    return dict(sorted(sources.items())), lost
+
+
+def pairs_in(source: Path, home: Path) -> Iterator[Pair]:
+    """`home` is the folder of the settings, from which the lines of a list may start."""
+    if not source.is_dir():
+        yield from _listed_pairs(source, home)
+        return
+    for folder, names in walk(source):
+        images = list(filter(is_image, names))
+        if images or folder.name.lower() in IMAGE_FOLDERS or folder.parent.name.lower() in IMAGE_FOLDERS:
+            labels, files, own = _labels_for(folder, images)
+            yield from ((_label_file(labels, files, name), str(folder / name)) for name in images)
+            if own:
+                taken = {_label_file(labels, files, name) for name in images}
+                yield from ((file, None) for file in files.values() if file not in taken)
+
+
+def _listed_pairs(names: Path, home: Path) -> Iterator[Pair]:
+    entries = [
+        (index, *entry.replace("\\", "/").rpartition("/")[::2])
+        for index, line in enumerate(read_text(names).splitlines(), 1)
+        if (entry := line.strip().strip('"')) and not entry.startswith("#")
+    ]
+    listed = defaultdict(list)
+    for index, written, name in entries:
+        if not name or "\0" in written + name:
+            raise InputError(f"{names}, line {index}: expected the path of an image.")
+        listed[written].append(name)
+    places = {written: _listed_folder(written, images, names.parent, home) for written, images in listed.items()}
+    for index, written, name in entries:
+        if (place := places[written]) is None:
+            raise InputError(
+                f"{names}, line {index}: found neither {name!r:.80} nor its label file, in {written or '.'!r:.200}"
+                f" or below {home}. Correct the path."
+            )
+        folder, labels, files = place
+        yield _label_file(labels, files, name), str(folder / name) if os.path.isfile(folder / name) else None
+
+
+def _listed_folder(written: str, images: list[str], *homes: Path) -> tuple[Path, Path, dict[str, Path]] | None:
+    """The folder of some lines of a list, the folder of their labels, and the label files there."""
+    for home in homes:
+        # An export without images still has their labels' folder, from which theirs follows.
+        twin = locate("labels".join(written.rsplit("images", 1)), home) if "images" in written else None
+        for folder in filter(None, (locate(written or ".", home), twin, subfolder(home, *IMAGE_FOLDERS))):
+            labels, files, _ = _labels_for(folder, images)
+            if files or not set(images).isdisjoint(listing(folder)[1]):
+                return folder, labels, files
+    return None
+
+
+def _labels_for(folder: Path, images: list[str]) -> tuple[Path, dict[str, Path], bool]:
+    """The folder with these images' labels, its text files by stem, and whether it serves these images alone."""
+    choices: list[tuple[Path | None, bool]] = []
+    above = next((each for each in (folder, *folder.parents) if each.name.lower() in IMAGE_FOLDERS), None)
+    twins = list(filter(None, (subfolder(above.parent, name) for name in LABEL_FOLDERS))) if above else []
+    if above:  # images/train goes with labels/train
+        choices += [(locate(str(folder.relative_to(above)), twin), True) for twin in twins]
+    choices += [(folder, True), (subfolder(folder, "labels"), True), *((twin, False) for twin in twins)]
+    choices += [(subfolder(folder.parent, "labels"), False)]
+    stems = {*images, *(os.path.splitext(name)[0] for name in images)}
+    for labels, own in choices:
+        if labels is not None:
+            files = {name[:-4]: labels / name for name in listing(labels)[1] if name.lower().endswith(".txt")}
+            if not stems.isdisjoint(files) or (files and not images):
+                return labels, files, own
+    return folder, {}, False
+
+
+def _label_file(folder: Path, files: dict[str, Path], image: str) -> Path:
+    stem = os.path.splitext(image)[0] if is_image(image) or image.lower().endswith(".txt") else image
+    return files.get(stem) or files.get(image) or folder / f"{stem}.txt"

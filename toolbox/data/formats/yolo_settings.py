@@ -1,0 +1,146 @@
+"""What a YOLO dataset says about itself: class names and splits, in `data.yaml`, `obj.data` or a list of names."""
+
+import logging
+import os
+import re
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from toolbox.data.folders import listing, subfolder
+from toolbox.data.formats.documents import read_yaml
+from toolbox.data.formats.layouts import IMAGE_FOLDERS, LABEL_FOLDERS, SPLIT_WORDS
+from toolbox.data.formats.parsing import peek, read_text
+from toolbox.data.limits import MAX_CLASSES, MAX_SETTINGS_BYTES
+from toolbox.errors import InputError, first_few
+
+logger = logging.getLogger(__name__)
+
+_NAME_FILES = ("classes.txt", "_darknet.labels", "obj.names", "_classes.txt", "labels.txt", "predefined_classes.txt")
+_SETTING = re.compile(r"""(^|[{,])\s*["']?(names["']?\s*[:=]|nc["']?\s*:)""", re.MULTILINE | re.IGNORECASE)
+_SPLIT = re.compile(r"""(^|[{,])\s*["']?(train|val|valid|test)["']?\s*[:=]""", re.MULTILINE | re.IGNORECASE)
+_NOTHING = ("", "~", "null", "Null", "NULL", "None")
+
+
+class Names(NamedTuple):
+    by_number: dict[int, str]
+    file: Path
+
+
+class Settings(NamedTuple):
+    file: Path
+    root: str  # the `path` key
+    splits: dict[str, list[str]]  # image folders and list files, as they are written
+    names: Names | None
+    keypoints: bool
+
+
+def is_settings(file: Path) -> bool:
+    """A model's YAML has `nc` too, but neither names nor splits."""
+    if file.suffix.lower() not in (".yaml", ".yml", ".data"):
+        return False
+    text = peek(file, 2**16)
+    return bool(_SETTING.search(text) and ("names" in text.lower() or _SPLIT.search(text)))
+
+
+def settings_in(folder: Path) -> list[Path]:
+    """The likeliest first."""
+    files = [folder / name for name in listing(folder)[1] if name.lower().endswith((".yaml", ".yml", ".data"))]
+    return sorted(filter(is_settings, files), key=lambda file: file.stem.lower() not in ("data", "dataset"))
+
+
+def read_settings(file: Path) -> Settings:
+    if file.suffix.lower() == ".data":
+        lines = (line.partition("=") for line in read_text(file, MAX_SETTINGS_BYTES).splitlines())
+        document = {key: value.strip() for key, _, value in lines}
+    elif not isinstance(document := read_yaml(file), dict):
+        raise InputError(f"{file}: expected keys such as 'train' and 'names'.")
+    keys: dict[str, Any] = {key.strip().lower(): value for key, value in document.items() if value not in _NOTHING}
+    splits = {key: _strings(keys[key], f"{file}, {key}") for key in SPLIT_WORDS if key in keys}
+    root = "".join(_strings(keys.get("path", []), f"{file}, path")[:1])
+    names = _names(keys["names"], file) if "names" in keys else None
+    stated = keys.get("nc", keys.get("classes"))
+    if names and isinstance(stated, str) and stated != str(len(names.by_number)):
+        logger.warning("%s: says %s classes but names %d. The names count.", file, stated[:20], len(names.by_number))
+    return Settings(file, root, splits, names, "kpt_shape" in keys)
+
+
+def _strings(value: Any, place: str) -> list[str]:
+    values = value if isinstance(value, list) else [value]
+    if not all(isinstance(each, str) and each.strip() and "\0" not in each for each in values):
+        raise InputError(f"{place}: expected text or a list of texts, but found {value!r:.60}.")
+    return [each.strip() for each in values]
+
+
+def _names(value: Any, file: Path) -> Names | None:
+    place = f"{file}, names"
+    if isinstance(value, str):
+        if found := locate(value, file.parent):
+            return _read_names(found)
+        if re.search(r"\.(names|txt|labels)$", value, re.IGNORECASE):
+            return None  # a stale path, so the usual places are searched
+        raise InputError(f"{place}: {value!r:.60} is not a list such as [cat, dog], or a file of names.")
+    if isinstance(value, list) and value and all(isinstance(each, dict) for each in value):  # - 0: cat
+        value = {key: name for each in value for key, name in each.items()}
+    if isinstance(value, list):
+        return Names(dict(enumerate(_strings(value, place))), file)
+    if odd := [key for key in value if not re.fullmatch(r"[0-9]{1,9}", key)]:
+        raise InputError(f"{place}: the keys are class numbers from 0, but found {first_few(map(repr, odd))}.")
+    return Names(dict(sorted(zip(map(int, value), _strings(list(value.values()), place), strict=True))), file)
+
+
+def _read_names(file: Path) -> Names:
+    names = [name for line in read_text(file, MAX_SETTINGS_BYTES).splitlines() if (name := line.strip())]
+    if len(names) > MAX_CLASSES:
+        raise InputError(f"{file}: over the limit of {MAX_CLASSES:,} classes. It should hold a name on each line.")
+    return Names(dict(enumerate(names)), file)
+
+
+def names_near(labels: Path, root: Path) -> Names | None:
+    """From the nearest file of names: in a folder of labels, beside its images, or above it within the dataset."""
+    for folder in (labels, *labels.parents):
+        for place in filter(None, (folder, subfolder(folder, *IMAGE_FOLDERS))):
+            for file in settings_in(place):
+                if names := read_settings(file).names:
+                    return names
+            files = {name.lower(): place / name for name in listing(place)[1]}
+            for name in (*_NAME_FILES, *(name for name in files if name.endswith(".names"))):
+                if name in files:
+                    return _read_names(files[name])
+        inside = folder != root and folder.is_relative_to(root)
+        if not inside and not folder.name.lower().startswith((*LABEL_FOLDERS, *SPLIT_WORDS, "obj_")):
+            break
+    return None
+
+
+def locate(written: str, home: Path, root: str = "") -> Path | None:
+    """What a path in a file in `home` means, though it was written on another machine or for another folder.
+
+    `root` is what the file says the path starts from. What lies in `home` comes first, since a copy of a dataset
+    still names the original.
+    """
+    written, root = written.replace("\\", "/"), root.replace("\\", "/")
+    exact = Path(os.path.normpath(os.path.join(home, os.path.expanduser(root), os.path.expanduser(written))))
+    parts = [part for part in written.split("/") if part not in ("", ".", "..")]
+    if exact.is_relative_to(home) and os.path.exists(exact):
+        return exact
+    if parts and (whole := _in_any_case(home, parts)):
+        return whole
+    if os.path.exists(exact):
+        return exact
+    # Without its split's name, the end of train/images could be any split's.
+    last = max((at for at, part in enumerate(parts) if part.lower() in SPLIT_WORDS), default=len(parts) - 1)
+    tails = [parts[start:] for start in range(max(1, last - 8), last + 1)]
+    inner = [home / Path(root).name] if root else []
+    choices = [(base, parts) for base in (*inner, home.parent) if parts] + [(home, tail) for tail in tails]
+    return next(filter(None, (_in_any_case(base, tail) for base, tail in choices)), None)
+
+
+def _in_any_case(folder: Path, parts: list[str]) -> Path | None:
+    for part in parts:
+        if not os.path.exists(folder / part):
+            present = {name.lower(): name for names in listing(folder) for name in names}
+            if part.lower() not in present:
+                return None
+            part = present[part.lower()]
+        folder /= part
+    return folder
