@@ -59,11 +59,12 @@ class Evaluation:
         return self.scorer(restore_model(recipe, checkpoint, self._facts, source, self.device))
 
     def _settings(self, checkpoint: Checkpoint) -> dict[str, Any]:
+        # The cap on samples keeps training quick. A test scores them all, unless it is told otherwise.
+        overrides = {"val_cfg.max_samples": None} | self.options
         if self.config is None:
-            # The cap on samples keeps training quick. A test scores them all, unless it is told otherwise.
-            settings = stored_config(checkpoint, {"val_cfg.max_samples": None} | self.options)
+            settings = stored_config(checkpoint, overrides)
         else:
-            settings = load_config(self.config, {"val_cfg.max_samples": None} | self.options)
+            settings = load_config(self.config, overrides)
             # A config that holds only some sections, such as the model, takes the rest from the checkpoint.
             settings |= {key: value for key, value in checkpoint["config"].items() if settings.get(key, 0) is None}
         trained_on = checkpoint["config"]["train_dataloader"]["dataset"]

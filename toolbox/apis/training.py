@@ -14,13 +14,13 @@ from toolbox import storage
 from toolbox.arguments import Spec
 from toolbox.config import apply_overrides, differences, load_config
 from toolbox.engine import collectives
-from toolbox.engine.checkpoint import Checkpoint
+from toolbox.engine.checkpoint import LAST, Checkpoint
 from toolbox.engine.interruption import Interrupted, catching_signals
 from toolbox.engine.launch import process_group
 from toolbox.engine.optim import schedule_in_iterations
 from toolbox.engine.recipe import Recipe
 from toolbox.engine.runner import Runner
-from toolbox.engine.workdir import CONFIG, CONFIG_HEADER, LAST, WorkDir
+from toolbox.engine.workdir import CONFIG, CONFIG_HEADER, WorkDir
 from toolbox.errors import InputError, ToolboxError, first_few
 from toolbox.logs import LogFile, logging_to
 from toolbox.storage import Location

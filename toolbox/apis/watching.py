@@ -12,9 +12,15 @@ from torch.utils.tensorboard import SummaryWriter
 
 from toolbox import storage
 from toolbox.apis.evaluation import Evaluation
-from toolbox.engine.checkpoint import DamagedCheckpointError, MissingCheckpointError, read_checkpoint
+from toolbox.engine.checkpoint import (
+    DamagedCheckpointError,
+    MissingCheckpointError,
+    numbered_checkpoints,
+    read_checkpoint,
+)
+from toolbox.engine.history import curve_points
 from toolbox.engine.lock import Lock
-from toolbox.engine.workdir import LOCK, numbered_checkpoints, read_status
+from toolbox.engine.workdir import LOCK, read_status
 from toolbox.errors import InputError, ToolboxError
 
 logger = logging.getLogger(__name__)
@@ -96,9 +102,8 @@ def _score(evaluation: Evaluation, path: str) -> dict[str, Any] | None:
 
 
 def _log(board: SummaryWriter, metrics: dict[str, Any], iteration: int, upload_to: str | None) -> None:
-    for name, value in metrics.items():
-        if isinstance(value, float):
-            board.add_scalar(f"val/{name}", value, iteration)
+    for name, value in curve_points("val", metrics).items():
+        board.add_scalar(name, value, iteration)
     board.flush()
     if upload_to:
         fs, folder = storage.filesystem(upload_to)

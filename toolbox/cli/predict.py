@@ -1,10 +1,9 @@
-"""Find objects in images with a checkpoint."""
+"""Find objects in images, read their text or classify them, with a checkpoint."""
 
 import argparse
 import json
 import logging
 import os
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -28,11 +27,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="write pictures and predictions.jsonl (default without --json: predictions)",
     )
     add("--score-thr", type=float, metavar="T", help="default: 0.3, or 0.05 with --dota-submission")
+    add("--then", metavar="CKPT", help="a text recogniser or classifier, for each box that the detector finds")
+    add(
+        "--margin",
+        type=float,
+        default=0.0,
+        metavar="M",
+        help="with --then, widen each box all round by this share of its shorter side (0)",
+    )
     options.add_checkpoint_options(parser)
 
 
 def run(args: argparse.Namespace, show: options.Show) -> int:
-    from toolbox.apis.prediction import load
+    from toolbox.apis.prediction import DetectionPredictor, load
     from toolbox.evaluation import dota_image_names, write_dota_submission
     from toolbox.visualization import save_picture
 
@@ -44,26 +51,31 @@ def run(args: argparse.Namespace, show: options.Show) -> int:
         dota_image_names(images)
     out = args.out or (None if args.json or args.dota_submission else "predictions")
     pictures = _picture_names(images, out) if out else {}
-    predictor = load(args.checkpoint, args.device, cfg_options=options.checkpoint_overrides(args))
+    overrides = options.checkpoint_overrides(args)
+    predictor = load(args.checkpoint, args.device, then=args.then, margin=args.margin, cfg_options=overrides)
+    for flag, value in (("--dota-submission", args.dota_submission), ("--score-thr", args.score_thr)):
+        if value is not None and not isinstance(predictor, DetectionPredictor):
+            raise InputError(f"{flag} is for detectors, and {args.checkpoint} is {predictor.kind}. Leave it out.")
 
-    done = []
+    done, submitted = 0, {}
     with ExitStack() as stack:
         folder = stack.enter_context(storage.writing_to(out)) if out else None
         lines = folder and stack.enter_context((folder / "predictions.jsonl").open("w", encoding="utf-8"))
         for result in _predict_what_can_be_read(predictor, images, threshold):
             line = json.dumps(result.to_dict())
-            counts = ", ".join(f"{count} {name}" for name, count in Counter(result.labels).most_common())
-            show(line if args.json else printable(f"{result.source}: {counts or 'nothing'}"))
+            show(line if args.json else printable(f"{result.source}: {result}"))
             if folder and lines:
                 print(line, file=lines)
                 save_picture(folder / pictures[result.source], result.draw())
-            done.append(result)
+            if args.dota_submission:
+                submitted[result.source] = result.detections
+            done += 1
     if out:
         logger.info("Pictures and predictions.jsonl are in %s", out)
-    if args.dota_submission and done:
+    if submitted:
         with storage.writing_to(args.dota_submission) as folder:
-            write_dota_submission(folder, [r.source for r in done], predictor.classes, [r.detections for r in done])
-    return 0 if len(done) == len(images) else 2
+            write_dota_submission(folder, list(submitted), predictor.classes, list(submitted.values()))
+    return 0 if done == len(images) else 2
 
 
 def _find_images(inputs: Sequence[str]) -> list[str]:
@@ -104,9 +116,8 @@ def _picture_names(images: Sequence[str], out: str) -> dict[str, str]:
 
 
 def _predict_what_can_be_read(predictor: Any, images: Sequence[str], threshold: float | None) -> Iterator[Any]:
-    step = 1 if predictor.tiling else predictor.batch_size
-    for start in range(0, len(images), step):
-        batch = images[start : start + step]
+    for start in range(0, len(images), predictor.batch_size):
+        batch = images[start : start + predictor.batch_size]
         try:
             yield from predictor(batch, threshold)
         except InputError as error:

@@ -10,8 +10,9 @@ training         what resuming needs; absent from best.pth
 
 import io
 import pickle
+import re
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import torch
@@ -20,6 +21,7 @@ from toolbox import storage
 from toolbox.errors import InputError, ToolboxError
 
 FORMAT_VERSION = 1
+LAST, BEST = "last.pth", "best.pth"
 
 Checkpoint = dict[str, Any]
 
@@ -30,6 +32,16 @@ class DamagedCheckpointError(InputError):
 
 class MissingCheckpointError(InputError):
     """A file that is not there."""
+
+
+def numbered_name(iteration: int) -> str:
+    return f"iter_{iteration}.pth"
+
+
+def numbered_checkpoints(names: Iterable[str]) -> dict[int, str]:
+    """The `iter_N.pth` among `names`, by iteration, oldest first."""
+    matches = (re.fullmatch(r"iter_(\d+)\.pth", name) for name in names)
+    return dict(sorted((int(match[1]), match[0]) for match in matches if match))
 
 
 def serialise(checkpoint: Checkpoint) -> memoryview:

@@ -1,6 +1,12 @@
 """The curves of a run, kept in its checkpoints for the report."""
 
 from collections.abc import Mapping
+from typing import Any
+
+
+def curve_points(phase: str, figures: Mapping[str, Any]) -> dict[str, float]:
+    """The figures that can be plotted, under the names of their curves, such as "val/mAP"."""
+    return {f"{phase}/{name}": value for name, value in figures.items() if isinstance(value, float)}
 
 
 class History:

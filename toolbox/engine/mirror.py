@@ -2,12 +2,12 @@
 
 import json
 import logging
-import re
 import threading
 from contextlib import suppress
 from pathlib import Path
 
 from toolbox import storage
+from toolbox.engine.checkpoint import BEST, LAST, numbered_checkpoints
 from toolbox.errors import InputError, ToolboxError, one_line
 
 logger = logging.getLogger(__name__)
@@ -85,16 +85,16 @@ class Mirror:
 
         # These two speak for the others: last.pth knows the best score, and "finished" means that all is there.
         # So they are read before the others, and uploaded after those that they speak for.
-        early = {name: self._read(name, name in remote) for name in (STATUS_FILE, "last.pth")}
+        early = {name: self._read(name, name in remote) for name in (STATUS_FILE, LAST)}
         files = [file for file in self._folder.rglob("*") if file.is_file() and file.suffix != storage.PARTIAL]
         names = [file.relative_to(self._folder).as_posix() for file in files]
-        order = {"best.pth": -2, "last.pth": -1, STATUS_FILE: 1}
+        order = {BEST: -2, LAST: -1, STATUS_FILE: 1}
         for name in sorted(names, key=lambda name: order.get(name, 0)):
             self._upload(name, early[name] if name in early else self._read(name, name in remote))
-        for name in remote.keys() - set(names):
-            if re.fullmatch(r"iter_\d+\.pth", name):  # pruned here, and its successors are now there
-                with suppress(FileNotFoundError):
-                    self._fs.rm_file(f"{self._root}/{name}")
+        # These were pruned here, and their successors are now there.
+        for name in numbered_checkpoints(remote.keys() - set(names)).values():
+            with suppress(FileNotFoundError):
+                self._fs.rm_file(f"{self._root}/{name}")
 
     def _read(self, name: str, is_there: bool) -> Snapshot | None:
         """None if the store has this version already, or the file has been pruned."""

@@ -24,7 +24,7 @@ from toolbox.data.dataset import Dataset
 from toolbox.data.loader import TrainBatches, Workers
 from toolbox.data.sampler import SampleStream, divide_batch
 from toolbox.engine import collectives, workdir
-from toolbox.engine.checkpoint import FORMAT_VERSION, Checkpoint, serialise
+from toolbox.engine.checkpoint import FORMAT_VERSION, LAST, Checkpoint, numbered_name, serialise
 from toolbox.engine.dashboards import Dashboards, build_backends
 from toolbox.engine.history import History
 from toolbox.engine.interruption import catching_signals
@@ -210,8 +210,8 @@ class Runner(mmengine.runner.Runner):
 
         def write() -> None:
             content = serialise(checkpoint)
-            self.folder.write(workdir.LAST, content)
-            self.folder.write(f"iter_{self.iter}.pth", content)
+            self.folder.write(LAST, content)
+            self.folder.write(numbered_name(self.iter), content)
             if filename:
                 storage.write_atomically(Path(out_dir or self.work_dir, filename), content)
 

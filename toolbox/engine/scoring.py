@@ -1,23 +1,20 @@
 """Predicts a whole dataset and scores it, with the same result on any number of processes."""
 
-from collections.abc import Callable, Generator
+from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import torch
-from mmengine.dist import get_rank, get_world_size
 
-from toolbox.arguments import Spec, call_with, require
+from toolbox.arguments import Spec, require
 from toolbox.data.dataset import Dataset
-from toolbox.data.detection import DetectionDataset
-from toolbox.data.loader import TestBatches, Workers
-from toolbox.data.tiling import Tiling
+from toolbox.data.loader import Workers
 from toolbox.engine import collectives
-from toolbox.engine.inference import Inference
 from toolbox.errors import ToolboxError
 from toolbox.evaluation import Metric
+from toolbox.inference import choose_sweep
 from toolbox.models import Model
 from toolbox.models.averaging import this_process_only
 
@@ -45,10 +42,8 @@ class Scorer:
         tile: Spec | None = None,
     ) -> None:
         require(max_samples is None or max_samples > 0, "max_samples is above 0")
-        require(not tile or isinstance(dataset, DetectionDataset), "only detection can be tiled")
-        self.dataset, self.metric, self.workers, self.batch_size = dataset, metric, workers, batch_size
-        self.max_samples = max_samples
-        self.tiling = call_with(Tiling, tile, "val_cfg.tile") if tile else None
+        self.dataset, self.metric, self.max_samples = dataset, metric, max_samples
+        self.sweep = choose_sweep(dataset, workers, batch_size, tile)
 
     def cap_samples(self) -> None:
         if self.max_samples and len(self.dataset) > self.max_samples:
@@ -66,12 +61,12 @@ class Scorer:
     ) -> Scores:
         """A `ToolboxError` on any process, from the data or the `observer`, is raised on all of them."""
         parts: list[Part] = []
-        problem = None
+        problem, step = None, self.sweep.step(model.eval(), with_losses)
         try:
-            with torch.no_grad(), this_process_only(), closing(self._batches(model.eval())) as batches:
+            with torch.no_grad(), this_process_only(), closing(self.sweep.batches(model)) as batches:
                 for number, (members, batch) in enumerate(batches):
                     observer("before_val_iter", batch_idx=number, data_batch=batch)
-                    predictions, losses = self._predict(model, batch, with_losses)
+                    predictions, losses = step(batch)
                     parts.append((members, predictions, losses))
                     observer("after_val_iter", batch_idx=number, data_batch=batch, outputs=predictions)
         except ToolboxError as error:
@@ -91,25 +86,3 @@ class Scorer:
             return self.metric(self.dataset.truth, predictions), losses
 
         return Scores(*collectives.from_rank_zero(summarise), predictions)
-
-    def _batches(self, model: Model) -> Generator[tuple[list[int], Any], None, None]:
-        """This process's batches, each with the samples in it. To be tiled, a batch is one whole image."""
-        if self.tiling and isinstance(self.dataset, DetectionDataset):
-            for index in range(get_rank(), len(self.dataset), get_world_size()):
-                yield [index], self.dataset.sample(index).image
-            return
-        batches = TestBatches(self.dataset, self.batch_size, model.size_divisor)
-        numbers = range(get_rank(), len(batches), get_world_size())
-        with closing(self.workers.load(batches, numbers, next(model.parameters()).device)) as loaded:
-            for number, batch in zip(numbers, loaded, strict=True):
-                if isinstance(batch, ToolboxError):
-                    raise batch
-                yield batches.members[number], batch
-
-    def _predict(self, model: Model, batch: Any, with_losses: bool) -> tuple[list[Any], dict[str, float]]:
-        if self.tiling and isinstance(self.dataset, DetectionDataset):
-            return [Inference(model, self.dataset.pipeline, self.batch_size).tiled(batch, self.tiling)], {}
-        if not with_losses:
-            return model.predict(batch), {}
-        predictions, losses = model.predict_with_losses(batch)
-        return predictions, {name: float(value) for name, value in model.parse_losses(losses)[1].items()}

@@ -2,16 +2,22 @@
 
 import json
 import logging
-import re
 import shutil
 import time
 import uuid
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
 from toolbox import storage
-from toolbox.engine.checkpoint import Checkpoint, DamagedCheckpointError, read_checkpoint
+from toolbox.engine.checkpoint import (
+    BEST,
+    LAST,
+    Checkpoint,
+    DamagedCheckpointError,
+    numbered_checkpoints,
+    read_checkpoint,
+)
 from toolbox.engine.lock import Lock
 from toolbox.engine.mirror import STATUS_FILE, Mirror
 from toolbox.errors import InputError, ToolboxError, one_line
@@ -19,14 +25,8 @@ from toolbox.errors import InputError, ToolboxError, one_line
 logger = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
-LAST, BEST, CONFIG, LOCK = "last.pth", "best.pth", "config.py", ".lock"
+CONFIG, LOCK = "config.py", ".lock"
 CONFIG_HEADER = "# The resolved config of a toolbox run.\n"
-
-
-def numbered_checkpoints(names: Iterable[str]) -> dict[int, str]:
-    """The `iter_N.pth` among `names`, by iteration, oldest first."""
-    matches = (re.fullmatch(r"iter_(\d+)\.pth", name) for name in names)
-    return dict(sorted((int(match[1]), match[0]) for match in matches if match))
 
 
 def _has_checkpoints(names: Collection[str]) -> bool:

@@ -6,8 +6,8 @@ from typing import Any
 from mmengine.hooks import Hook
 
 from toolbox.arguments import require
-from toolbox.engine import collectives, workdir
-from toolbox.engine.checkpoint import Checkpoint, serialise
+from toolbox.engine import collectives
+from toolbox.engine.checkpoint import BEST, Checkpoint, serialise
 from toolbox.engine.hooks.monitor import Monitor, Rule
 from toolbox.engine.runner import Runner
 from toolbox.registry import HOOKS
@@ -52,7 +52,7 @@ class CheckpointHook(Hook):
             runner.folder.write("metrics.json", json.dumps(runner.val_loop.scores.metrics, indent=2) + "\n")
             # Even a figure that is never defined leaves a best.pth.
             if self.monitor and (is_best or self.monitor.best is None):
-                runner.folder.write(workdir.BEST, serialise(runner.weights_checkpoint()))
+                runner.folder.write(BEST, serialise(runner.weights_checkpoint()))
 
         collectives.from_rank_zero(write)
 

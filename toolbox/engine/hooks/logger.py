@@ -14,6 +14,7 @@ from torch import Tensor
 
 from toolbox.arguments import require
 from toolbox.engine.checkpoint import Checkpoint
+from toolbox.engine.history import curve_points
 from toolbox.engine.runner import Runner
 from toolbox.registry import HOOKS
 
@@ -65,7 +66,7 @@ class LoggerHook(Hook):
     def _log(self, runner: Runner, iteration: int) -> None:
         means = dict(zip(self._sums, (torch.stack(list(self._sums.values())) / self._steps).tolist(), strict=True))
         learning = means | {
-            "lr": runner.train_loop.lr,
+            "lr": float(runner.train_loop.lr),
             "weight_decay": runner.optim_wrapper.weight_decay_term(),
         }
         seconds, wait = (
@@ -92,10 +93,9 @@ class LoggerHook(Hook):
         self._paused = time.perf_counter()
 
     def after_val_epoch(self, runner: Runner, metrics: Any = None) -> None:
-        values = {k: v for k, v in metrics.items() if isinstance(v, float)}
-        self._publish(runner, "val", runner.iter, values, {})
+        self._publish(runner, "val", runner.iter, metrics, {})
         shown = dict.fromkeys([runner.val_loop.evaluator.headline, *list(metrics)[:3], "loss"])
-        figures = "  ".join(f"{name} {values[name]:.4f}" for name in shown if name in values)
+        figures = "  ".join(f"{name} {metrics[name]:.4f}" for name in shown if isinstance(metrics.get(name), float))
         logger.info(f"validation at iter {runner.iter}  {figures}")
 
     def after_val(self, runner: Runner) -> None:
@@ -116,12 +116,10 @@ class LoggerHook(Hook):
     def _restart_clock(self) -> None:
         self._started, self._timed_steps, self._waited = time.perf_counter(), 0, 0.0
 
-    def _publish(
-        self, runner: Runner, phase: str, step: int, kept: dict[str, float], timings: dict[str, float]
-    ) -> None:
+    def _publish(self, runner: Runner, phase: str, step: int, kept: dict[str, Any], timings: dict[str, float]) -> None:
         # Timings stay out of the history, so that a resumed run's checkpoints equal an unbroken run's.
-        runner.history.add(step, {f"{phase}/{name}": value for name, value in kept.items()})
-        values = {f"{phase}/{name}": value for name, value in (kept | timings).items()}
+        runner.history.add(step, curve_points(phase, kept))
+        values = curve_points(phase, kept | timings)
         runner.visualizer.add_scalars(values, step)
         if phase == "val" or runner.device.type != "cpu":
             runner.tell_hooks(values)

@@ -31,7 +31,7 @@ class Monitor:
         if self.name == "auto":
             self.name = scorer.metric.headline
             return
-        known = [*scalars(scorer.blank_metrics()), "train_loss", *([] if scorer.tiling else ["loss"])]
+        known = [*scalars(scorer.blank_metrics()), "train_loss", *(["loss"] if scorer.sweep.gives_losses else [])]
         name = self.name.removeprefix("val/")
         if name not in known:
             hint = did_you_mean(name, known) or f" Try {scorer.metric.headline!r}."

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -12,10 +11,8 @@ from toolbox.data.collate import collate_images, padded_size
 from toolbox.data.sample import Sample
 from toolbox.data.sampler import same_size_batches
 from toolbox.data.seeding import Draw
-from toolbox.data.tiling import Tiling
 from toolbox.data.transforms import Pipeline
 from toolbox.models import Model
-from toolbox.structures import Detections
 
 
 @dataclass(frozen=True)
@@ -33,12 +30,3 @@ class Inference:
             batch = collate_images([samples[index] for index in members], sizes[members[0]])
             results.update(zip(members, self.model.predict(batch), strict=True))
         return [results[index] for index in range(len(images))]
-
-    def tiled(self, image: np.ndarray, tiling: Tiling) -> Detections:
-        """Each tile goes through the pipeline as an image of its own, a batch of them at a time."""
-        size = image.shape[1], image.shape[0]
-        tiles = tiling.tiles(size)
-        waiting, found = iter(tiles), []
-        while chunk := list(islice(waiting, self.batch_size)):
-            found += self([tile.cut(image) for tile in chunk])
-        return tiling.merge(tiles, found, size)

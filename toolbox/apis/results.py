@@ -1,0 +1,157 @@
+"""What a predictor returns for one image, in each task."""
+
+import os
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from toolbox import storage
+from toolbox.data.images import read_image
+from toolbox.evaluation import prediction_record
+from toolbox.evaluation.writing import FORMAT_VERSION
+from toolbox.storage import Location
+from toolbox.structures import Classification, Detections
+from toolbox.visualization import draw_boxes, draw_detections, side_by_side
+from toolbox.visualization.labelling import draw_activation, legible, with_caption
+
+ImageSource = Location | Image.Image | np.ndarray
+
+
+def pixels_of(source: ImageSource) -> np.ndarray:
+    is_url = isinstance(source, str) and storage.is_url(source)
+    return read_image(storage.local_file(str(source), "the image's URL") if is_url else source)
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Result:
+    """Each has `to_dict()`, a line of `tbx predict --json`, and `draw()`, an RGB picture. `str()` sums it up."""
+
+    size: tuple[int, int]  # width, height
+    source: ImageSource = field(repr=False)
+
+    @property
+    def _name(self) -> str:
+        return os.fspath(self.source) if isinstance(self.source, str | os.PathLike) else ""
+
+    def _record(self, **fields: Any) -> dict[str, Any]:
+        width, height = self.size
+        return {"format_version": FORMAT_VERSION, "image": self._name, "width": width, "height": height, **fields}
+
+
+@dataclass(frozen=True)
+class TextPrediction(_Result):
+    """The text in one image, and the probability that the model gives it."""
+
+    text: str
+    score: float
+
+    def __str__(self) -> str:
+        return f'"{self.text}" {self.score:.2f}'
+
+    def to_dict(self) -> dict[str, Any]:
+        return self._record(text=self.text, score=round(self.score, 6))
+
+    def draw(self) -> np.ndarray:
+        return with_caption(legible(pixels_of(self.source)), str(self))
+
+    def _detection_fields(self) -> dict[str, Any]:
+        return {"text": self.text, "text_score": round(self.score, 6)}
+
+    def _caption(self) -> str:
+        return self.text
+
+
+@dataclass(frozen=True)
+class ClassPrediction(_Result):
+    """The likeliest class of one image."""
+
+    classification: Classification = field(repr=False)
+    classes: Sequence[str]
+
+    @property
+    def label(self) -> str:
+        return self.classes[self.classification.label]
+
+    @property
+    def score(self) -> float:
+        return self.classification.score
+
+    @property
+    def probabilities(self) -> dict[str, float]:
+        return dict(zip(self.classes, self.classification.probabilities.tolist(), strict=True))
+
+    def __str__(self) -> str:
+        return f"{self.label} {self.score:.2f}"
+
+    def to_dict(self) -> dict[str, Any]:
+        return self._record(label=self.label, score=round(self.score, 6))
+
+    def draw(self) -> np.ndarray:
+        """The image beside the activation map of its class."""
+        picture, found = legible(pixels_of(self.source)), self.classification
+        if found.activation is not None and found.to_cells is not None:
+            to_original = np.diag([*np.divide(self.size, picture.shape[1::-1]), 1])
+            picture = side_by_side(picture, draw_activation(picture, found.activation, found.to_cells @ to_original))
+        return with_caption(picture, str(self))
+
+    def _detection_fields(self) -> dict[str, Any]:
+        return {"class": self.label, "class_score": round(self.score, 6)}
+
+    def _caption(self) -> str:
+        return self.label
+
+
+@dataclass(frozen=True)
+class Prediction(_Result):
+    """What was found in one image, best first, in the pixels of the upright original.
+
+    `then` has the second model's result for each detection, whose `source` is the straightened crop.
+    """
+
+    detections: Detections
+    classes: Sequence[str]
+    then: Sequence[TextPrediction | ClassPrediction] = ()
+
+    @property
+    def boxes(self) -> np.ndarray:
+        """[K, 4] as x1, y1, x2, y2, or [K, 5] as cx, cy, w, h, angle."""
+        return self.detections.boxes.numpy()
+
+    @property
+    def scores(self) -> np.ndarray:
+        return self.detections.scores.numpy()
+
+    @property
+    def labels(self) -> list[str]:
+        return [self.classes[label] for label in self.detections.labels.tolist()]
+
+    def __len__(self) -> int:
+        return len(self.detections)
+
+    def __str__(self) -> str:
+        counts = Counter(self._captions() if self.then else self.labels).most_common()
+        return ", ".join(f"{count} {name}" for name, count in counts) or "nothing"
+
+    def to_dict(self) -> dict[str, Any]:
+        record = prediction_record(self._name, self.size, self.detections, self.classes)
+        for detection, second in zip(record["detections"], self.then, strict=False):
+            detection |= second._detection_fields()
+        return record
+
+    def draw(self) -> np.ndarray:
+        """With a second model, captions give its answers and scores, and like answers have like colours."""
+        image = pixels_of(self.source)
+        if not self.then:
+            return draw_detections(image, self.detections, self.classes)
+        corners = self.detections.box_type.corners(self.detections.boxes).numpy()
+        captions = self._captions()
+        numbers = {caption: number for number, caption in enumerate(sorted(set(captions)))}
+        scores = [second.score for second in self.then]
+        return draw_boxes(image, corners, [numbers[caption] for caption in captions], list(numbers), scores)
+
+    def _captions(self) -> list[str]:
+        return [f"{label}: {second._caption()}" for label, second in zip(self.labels, self.then, strict=True)]
