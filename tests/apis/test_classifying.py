@@ -132,6 +132,7 @@ def test_on_objects_it_resumes_exactly_with_other_workers(scenes, tmp_path):
     assert_identical(stored(tmp_path / "whole"), stored(tmp_path / "broken"))
 
 
+@pytest.mark.long
 def test_two_processes_learn_what_one_does_and_resume_exactly(spots, tmp_path):
     # Without batch norm and dropout, which depend on how a batch is divided. The last step leaves a process idle.
     options = {"train_cfg.max_iters": 6, "default_hooks.checkpoint.interval": 3, "global_batch_size": 5}
