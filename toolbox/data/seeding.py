@@ -11,6 +11,7 @@ class Purpose(IntEnum):
     SAMPLE = 1
     BATCH = 2
     NETWORK = 3
+    REGIONS = 4
 
 
 def generator(seed: int, purpose: Purpose, *position: int) -> np.random.Generator:
@@ -31,3 +32,7 @@ class Draw:
         if per_batch:
             return generator(self.seed, Purpose.BATCH, self.iteration, step)
         return generator(self.seed, Purpose.SAMPLE, self.position, step)
+
+    def region_seed(self) -> int:
+        """For the anchors and proposals that a model samples from this image."""
+        return int(generator(self.seed, Purpose.REGIONS, self.position).integers(2**31))

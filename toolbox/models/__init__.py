@@ -11,6 +11,8 @@ from toolbox.models import (
     necks,
     priors,
     recognisers,
+    roi_extractors,
+    samplers,
 )
 from toolbox.models.base import Model
 
@@ -26,4 +28,6 @@ __all__ = [
     "necks",
     "priors",
     "recognisers",
+    "roi_extractors",
+    "samplers",
 ]

@@ -25,6 +25,15 @@ def nms_rotated(boxes: Tensor, scores: Tensor, iou_threshold: float, labels: Ten
     return _suppress(_rotated_survivors, boxes, scores, iou_threshold, labels)
 
 
+def nms_mask(boxes: Tensor, run_sizes: list[int], iou_threshold: float) -> Tensor:
+    """Which boxes, of either type, survive NMS within their runs. Each run is sorted best first.
+
+    Unlike indices, the mask has a shape that does not depend on the values.
+    """
+    survivors = _rotated_survivors if boxes.shape[1] == 5 else _horizontal_survivors
+    return survivors(boxes.detach().to(working_dtype(boxes)), run_sizes, float(iou_threshold))
+
+
 def _suppress(
     survivors: Callable[[Tensor, list[int], float], Tensor],
     boxes: Tensor,
@@ -58,11 +67,7 @@ def _rotated_survivors(boxes: Tensor, class_sizes: list[int], threshold: float) 
     return backends.select(boxes.device).rotated_survivors(boxes, class_sizes, threshold)
 
 
-@_rotated_survivors.register_fake
-def _(boxes: Tensor, class_sizes: list[int], threshold: float) -> Tensor:
-    return boxes.new_empty(boxes.shape[0], dtype=torch.bool)
-
-
+@torch.library.custom_op("toolbox::horizontal_survivors", mutates_args=())
 def _horizontal_survivors(boxes: Tensor, class_sizes: list[int], threshold: float) -> Tensor:
     # Importing torchvision takes over a second, which users of the other operators need not pay.
     import torchvision
@@ -73,3 +78,9 @@ def _horizontal_survivors(boxes: Tensor, class_sizes: list[int], threshold: floa
     for run, rank, mask in zip(*(part.split(class_sizes) for part in (boxes, ranks, kept)), strict=True):
         mask[torchvision.ops.nms(run, rank, threshold)] = True
     return kept
+
+
+@_rotated_survivors.register_fake
+@_horizontal_survivors.register_fake
+def _(boxes: Tensor, class_sizes: list[int], threshold: float) -> Tensor:
+    return boxes.new_empty(boxes.shape[0], dtype=torch.bool)

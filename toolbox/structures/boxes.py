@@ -64,6 +64,14 @@ class BoxType(ABC):
         """[..., 4]: the horizontal boxes around these."""
         return HORIZONTAL.from_corners(self.corners(boxes))
 
+    def convert(self, boxes: Tensor) -> Tensor:
+        """Boxes of either type as boxes of this one. A rotated box becomes the horizontal one around it."""
+        source = box_type_of(boxes)
+        if source is self:
+            return boxes
+        extents = source.enclosing(boxes)
+        return self.from_centres(HORIZONTAL.centres(extents), HORIZONTAL.sizes(extents))
+
     def transform(self, boxes: Tensor, matrix: Tensor) -> Tensor:
         """The boxes around the corners after an affine 3 x 3 `matrix` has moved them."""
         moved = self.corners(boxes.double()) @ matrix[:2, :2].T.double() + matrix[:2, 2]
@@ -103,7 +111,7 @@ class HorizontalBoxes(BoxType):
         return points[..., 0] - centres[..., 0], points[..., 1] - centres[..., 1]
 
     def clip(self, boxes: Tensor, size: tuple[int, int]) -> Tensor:
-        return torch.minimum(boxes.clamp(min=0), boxes.new_tensor([*size, *size]))
+        return torch.stack([side.clamp(0, limit) for side, limit in zip(boxes.unbind(-1), (*size, *size), strict=True)], -1)
 
 
 class RotatedBoxes(BoxType):

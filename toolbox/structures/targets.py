@@ -19,6 +19,7 @@ class Targets:
     ignored: Tensor  # [B, G]: crowd, difficult or mostly cut off; neither object nor background
     any_ignored: bool  # known on the host, so that asking never waits for the device
     extras: dict[str, Tensor] = field(default_factory=dict)  # each [B, G, ...]
+    seeds: Tensor | None = None  # [B], below 2**31: each image's own, for what a model samples at random
 
     @property
     def box_type(self) -> BoxType:
@@ -50,7 +51,15 @@ class Targets:
     def map(self, function: Callable[[Tensor], Tensor]) -> "Targets":
         tensors = {name: function(getattr(self, name)) for name in ("boxes", "labels", "valid", "ignored")}
         extras = {name: function(values) for name, values in self.extras.items()}
-        return replace(self, **tensors, any_ignored=self.any_ignored, extras=extras)
+        seeds = None if self.seeds is None else function(self.seeds)
+        return replace(self, **tensors, any_ignored=self.any_ignored, extras=extras, seeds=seeds)
+
+    def of_image(self, index: int) -> "Targets":
+        """A batch of one."""
+        return self.map(lambda values: values.narrow(0, index, 1))
+
+    def as_type(self, box_type: BoxType) -> "Targets":
+        return replace(self, boxes=box_type.convert(self.boxes))
 
     def to(self, device: torch.device | str) -> "Targets":
         return self.map(lambda values: values.to(device))

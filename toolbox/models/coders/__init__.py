@@ -4,6 +4,7 @@ from toolbox.models.coders.base import Coder
 from toolbox.models.coders.delta import DeltaXYWHBBoxCoder, DeltaXYWHTRBBoxCoder
 from toolbox.models.coders.distance import DistanceAnglePointCoder, DistancePointBBoxCoder
 from toolbox.models.coders.elongation import ElongationCoder
+from toolbox.models.coders.midpoint import MidpointOffsetCoder
 
 __all__ = [
     "Coder",
@@ -12,4 +13,5 @@ __all__ = [
     "DistanceAnglePointCoder",
     "DistancePointBBoxCoder",
     "ElongationCoder",
+    "MidpointOffsetCoder",
 ]

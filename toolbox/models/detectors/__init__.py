@@ -1,5 +1,6 @@
 """Whole detectors, assembled from registered parts."""
 
 from toolbox.models.detectors.single_stage import SingleStageDetector
+from toolbox.models.detectors.two_stage import TwoStageDetector
 
-__all__ = ["SingleStageDetector"]
+__all__ = ["SingleStageDetector", "TwoStageDetector"]

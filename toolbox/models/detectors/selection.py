@@ -30,7 +30,7 @@ class Selection:
         self.score_thr = score_thr
         self.max_per_img = max_per_img or max(100, max_objects)
         self.nms_pre = nms_pre or 10 * max(100, self.max_per_img)
-        self.iou_threshold = call_with(_nms, nms or {}, "model.test_cfg.nms")
+        self.iou_threshold = call_with(nms_threshold, nms or {}, "model.test_cfg.nms")
 
     def __call__(self, candidates: Candidates) -> list[Detections]:
         return [self._select(candidates, image) for image in range(len(candidates.scores))]
@@ -59,6 +59,6 @@ def in_original_pixels(found: Sequence[Detections], batch: Batch) -> list[Detect
     ]
 
 
-def _nms(iou_threshold: float = 0.5, type: Literal["nms", "nms_rotated"] = "nms") -> float:
+def nms_threshold(iou_threshold: float = 0.5, type: Literal["nms", "nms_rotated"] = "nms") -> float:
     require(0 <= iou_threshold <= 1, "iou_threshold is from 0 to 1")
     return iou_threshold

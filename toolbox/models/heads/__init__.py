@@ -5,5 +5,7 @@ from toolbox.models.heads.dense import Candidates, DenseHead
 from toolbox.models.heads.fcos import FCOSHead
 from toolbox.models.heads.gap import GAPHead
 from toolbox.models.heads.retina import RetinaHead
+from toolbox.models.heads.roi import StandardRoIHead
+from toolbox.models.heads.rpn import RPNHead
 
-__all__ = ["CTCHead", "Candidates", "DenseHead", "FCOSHead", "GAPHead", "RetinaHead"]
+__all__ = ["CTCHead", "Candidates", "DenseHead", "FCOSHead", "GAPHead", "RPNHead", "RetinaHead", "StandardRoIHead"]

@@ -16,10 +16,12 @@ from toolbox.models.coders import Coder
 from toolbox.models.layers import conv_block
 from toolbox.models.losses import unreduced
 from toolbox.registry import CODERS, LOSSES
-from toolbox.structures import BoxType, Targets
+from toolbox.structures import HORIZONTAL, ROTATED, BoxType, Targets
 
 # Every class starts at probability 0.01, or background would swamp the first steps.
 RARE = -math.log(99)
+L1_LOSS = {"type": "L1Loss"}
+DELTA_CODERS = {HORIZONTAL: {"type": "DeltaXYWHBBoxCoder"}, ROTATED: {"type": "DeltaXYWHTRBBoxCoder"}}
 FOCAL_LOSS = {"type": "FocalLoss"}
 
 
@@ -61,8 +63,8 @@ def tower(in_channels: Sequence[int], width: int | None, depth: int, norm_cfg: S
     return layers, channels
 
 
-def predictor(in_channels: int, out_channels: int, bias: float = 0.0) -> nn.Conv2d:
-    conv = nn.Conv2d(in_channels, out_channels, 3, padding=1)
+def predictor(in_channels: int, out_channels: int, bias: float = 0.0, kernel_size: int = 3) -> nn.Conv2d:
+    conv = nn.Conv2d(in_channels, out_channels, kernel_size, padding=kernel_size // 2)
     nn.init.normal_(conv.weight, std=0.01)
     assert conv.bias is not None
     nn.init.constant_(conv.bias, bias)
@@ -87,6 +89,11 @@ def build_coder(spec: Spec, box_type: BoxType, references: Sequence[str]) -> Cod
             f" Use {fitting}, or change model.box_type."
         )
     return coder
+
+
+def box_type_of_coder(spec: Spec, default: BoxType) -> BoxType:
+    """For the parts of a two-stage detector, whose boxes need not be of the model's type."""
+    return getattr(CODERS.lookup(spec), "box_type", default)
 
 
 def build_sigmoid_loss(spec: Spec) -> nn.Module:

@@ -11,11 +11,9 @@ from toolbox.models.averaging import share_of_total
 from toolbox.models.heads import dense
 from toolbox.models.losses import box_loss
 from toolbox.registry import HEADS, LOSSES, PRIORS
-from toolbox.structures import HORIZONTAL, ROTATED, BoxType, Priors, Targets
+from toolbox.structures import BoxType, Priors, Targets
 
 ANCHORS = {"type": "AnchorGenerator"}
-L1_LOSS = {"type": "L1Loss"}
-DEFAULT_CODERS = {HORIZONTAL: {"type": "DeltaXYWHBBoxCoder"}, ROTATED: {"type": "DeltaXYWHTRBBoxCoder"}}
 
 
 class RetinaOutput(NamedTuple):
@@ -43,13 +41,13 @@ class RetinaHead(dense.DenseHead):
         anchor_generator: Spec = ANCHORS,
         bbox_coder: Spec | None = None,
         loss_cls: Spec = dense.FOCAL_LOSS,
-        loss_bbox: Spec = L1_LOSS,
+        loss_bbox: Spec = dense.L1_LOSS,
     ) -> None:
         super().__init__()
         self.num_classes = num_classes
         self.assigner = assigner or MaxIoUAssigner()
         self.prior_generator = PRIORS.build(anchor_generator, strides=strides, box_type=box_type)
-        self.coder = dense.build_coder(bbox_coder or DEFAULT_CODERS[box_type], box_type, ["boxes"])
+        self.coder = dense.build_coder(bbox_coder or dense.DELTA_CODERS[box_type], box_type, ["boxes"])
         self.loss_cls = dense.build_sigmoid_loss(loss_cls)
         self.loss_bbox = LOSSES.build(loss_bbox, box_type=box_type)
 

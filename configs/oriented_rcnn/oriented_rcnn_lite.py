@@ -1,0 +1,14 @@
+"""Oriented R-CNN that trains in minutes on a CPU."""
+
+_base_ = "../_base_/two_stage_lite_rotated.py"
+
+model = dict(
+    rpn_head=dict(bbox_coder=dict(type="MidpointOffsetCoder")),
+    roi_head=dict(branches=dict(bbox=dict(reg_class_agnostic=True))),
+    train_cfg=dict(
+        rpn_proposal=dict(nms=dict(iou_threshold=0.8)),
+        # Early proposals of thin objects seldom reach an IoU of 0.5.
+        rcnn=dict(assigner=dict(type="MaxIoUAssigner", pos_iou_thr=0.4, neg_iou_thr=0.4, match_low_quality=False)),
+    ),
+    test_cfg=dict(rpn=dict(nms=dict(iou_threshold=0.8))),
+)

@@ -1,0 +1,146 @@
+"""Backbone, neck, a head that proposes regions, and a head that looks at each of them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, Literal, NamedTuple
+
+import torch
+from torch import Tensor
+
+from toolbox.arguments import Spec, call_with, with_places
+from toolbox.errors import InputError, did_you_mean
+from toolbox.models.base import Model
+from toolbox.models.detectors.proposals import ProposalSelection
+from toolbox.models.detectors.selection import Selection, in_original_pixels
+from toolbox.models.heads import Candidates
+from toolbox.models.heads.roi import Proposals
+from toolbox.models.preprocessor import ImagePreprocessor
+from toolbox.registry import ASSIGNERS, BACKBONES, HEADS, MODELS, NECKS, SAMPLERS
+from toolbox.structures import Batch, Detections, Targets, box_type_named
+
+
+class FirstStage(NamedTuple):
+    maps: Sequence[Tensor]
+    out: Any  # of the proposal head
+    size: tuple[int, int]  # of the input
+
+
+@MODELS.register_module(name=["TwoStageDetector", "FasterRCNN"])
+class TwoStageDetector(Model):
+    """Faster R-CNN and its rotated kin. The heads' coders decide which stage predicts which type of box.
+
+    `train_cfg` holds `rpn` and `rcnn`, each with an `assigner` and a `sampler`, and `rpn_proposal`.
+    `test_cfg` holds `rpn`, `rcnn`, and under `branches` any branch's changes to `rcnn`.
+    """
+
+    def __init__(
+        self,
+        backbone: Spec,
+        rpn_head: Spec,
+        roi_head: Spec,
+        classes: Sequence[str],
+        neck: Spec | None = None,
+        box_type: str = "horizontal",
+        data_preprocessor: Spec | None = None,
+        train_cfg: Spec | None = None,
+        test_cfg: Spec | None = None,
+        max_objects: int = 0,
+    ) -> None:
+        super().__init__(call_with(ImagePreprocessor, data_preprocessor or {}, "model.data_preprocessor"))
+        self.box_type = box_type_named(box_type)
+        self.backbone = BACKBONES.build(backbone)
+        self.size_divisor = max(self.backbone.strides)
+        self.neck = neck and NECKS.build(neck, in_channels=self.backbone.out_channels, in_strides=self.backbone.strides)
+        last = self.neck or self.backbone
+        facts = {"in_channels": last.out_channels, "strides": last.strides, "box_type": self.box_type}
+
+        rpn, rcnn, training_proposals = call_with(_train_cfg, train_cfg or {}, "model.train_cfg")
+        self.rpn_head = HEADS.build(rpn_head, **facts, **rpn)
+        self.roi_head = HEADS.build(roi_head, **facts, **rcnn, num_classes=len(classes))
+        self.propose_to_learn = call_with(ProposalSelection, training_proposals, max_objects=max_objects)
+        self.propose, self.selections = call_with(
+            _test_cfg, test_cfg or {}, "model.test_cfg", names=list(self.roi_head.branches), max_objects=max_objects
+        )
+        self.select = self.selections[self.roi_head.headline]
+
+    def forward(
+        self,
+        inputs: Tensor,
+        targets: Targets | None = None,
+        mode: Literal["loss", "predict", "tensor"] = "tensor",
+    ) -> Any:
+        """Losses, `Detections` in the pixels of `inputs`, or the headline branch's `Candidates`."""
+        first = self._first_stage(inputs)
+        if mode == "loss":
+            return self._losses(first, targets)
+        candidates = self._candidates(first)
+        return self._detections(candidates) if mode == "predict" else candidates[self.roi_head.headline]
+
+    def predict(self, batch: Batch) -> list[Detections]:
+        return in_original_pixels(self(**self.data_preprocessor(batch), mode="predict"), batch)
+
+    def predict_with_losses(self, batch: Batch) -> tuple[list[Detections], dict[str, Tensor]]:
+        data = self.data_preprocessor(batch)
+        first = self._first_stage(data["inputs"])
+        found = self._detections(self._candidates(first))
+        return in_original_pixels(found, batch), self._losses(first, data["targets"])
+
+    def per_class_weights(self) -> list[str]:
+        layers = tuple(f"roi_head.{layer}." for layer in self.roi_head.class_layers)
+        return [name for name in self.state_dict() if name.startswith(layers)]
+
+    def logits(self, batch: Batch) -> Tensor | None:
+        first = self._first_stage(self.data_preprocessor(batch)["inputs"])
+        return self.roi_head(first.maps, self._proposals(first, self.propose).boxes)[self.roi_head.headline].logits
+
+    def _first_stage(self, inputs: Tensor) -> FirstStage:
+        maps = self.backbone(inputs)
+        maps = self.neck(maps) if self.neck else maps
+        return FirstStage(maps, self.rpn_head(maps), (inputs.shape[3], inputs.shape[2]))
+
+    def _proposals(self, first: FirstStage, selection: ProposalSelection) -> Proposals:
+        with torch.no_grad():
+            return selection(self.rpn_head.decode(first.out, selection.nms_pre), first.size)
+
+    def _losses(self, first: FirstStage, targets: Targets | None) -> dict[str, Tensor]:
+        rois, match = self.roi_head.sample(self._proposals(first, self.propose_to_learn), targets)
+        return self.rpn_head.loss(first.out, targets) | self.roi_head.loss(self.roi_head(first.maps, rois), match)
+
+    def _candidates(self, first: FirstStage) -> dict[str, Candidates]:
+        proposals = self._proposals(first, self.propose)
+        return self.roi_head.decode(self.roi_head(first.maps, proposals.boxes), proposals.valid)
+
+    def _detections(self, candidates: Mapping[str, Candidates]) -> list[Detections]:
+        found = {name: select(candidates[name]) for name, select in self.selections.items()}
+        return [
+            replace(detections, branches={name: others[image] for name, others in found.items()})
+            for image, detections in enumerate(found.pop(self.roi_head.headline))
+        ]
+
+
+def _train_cfg(
+    rpn: Spec | None = None, rcnn: Spec | None = None, rpn_proposal: Spec | None = None
+) -> tuple[dict[str, Any], dict[str, Any], Spec]:
+    return call_with(_stage, rpn or {}), call_with(_stage, rcnn or {}), rpn_proposal or {"nms_pre": 2000}
+
+
+def _stage(assigner: Spec | None = None, sampler: Spec | None = None) -> dict[str, Any]:
+    return {"assigner": assigner and ASSIGNERS.build(assigner), "sampler": sampler and SAMPLERS.build(sampler)}
+
+
+def _test_cfg(
+    names: Sequence[str],
+    max_objects: int,
+    rpn: Spec | None = None,
+    rcnn: Spec | None = None,
+    branches: Mapping[str, Spec] | None = None,
+) -> tuple[ProposalSelection, dict[str, Selection]]:
+    selections = {name: call_with(Selection, rcnn or {}, max_objects=max_objects) for name in names}
+    for name, changes in (branches or {}).items():
+        place = f"model.test_cfg.branches.{name}"
+        if changes is None:
+            continue
+        if name not in names:
+            raise InputError(f"{place}: the RoI head's branches are {', '.join(names)}.{did_you_mean(name, names)}")
+        selections[name] = call_with(Selection, with_places({**(rcnn or {}), **changes}, place), max_objects=max_objects)
+    return call_with(ProposalSelection, rpn or {}, max_objects=max_objects), selections

@@ -1,0 +1,90 @@
+"""A classifier and a box regressor on the features of RoIs."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from toolbox.arguments import Spec, require
+from toolbox.models.assigners import Assignment
+from toolbox.models.averaging import share_of_total
+from toolbox.models.heads import dense
+from toolbox.models.losses import box_loss, unreduced
+from toolbox.registry import LOSSES
+from toolbox.structures import HORIZONTAL, BoxType
+
+SOFTMAX_LOSS = {"type": "CrossEntropyLoss", "use_sigmoid": False}
+
+
+class BranchOutput(NamedTuple):
+    logits: Tensor  # [B, P, C], and under a softmax one more for background
+    codes: Tensor  # [B, P, C or 1, code_size]
+    rois: Tensor  # [B, P, D], in the branch's box type
+
+
+class Branch(nn.Module):
+    """The coder decides its box type, and `loss_cls` whether scores are a softmax or sigmoids.
+
+    With `reg_class_agnostic`, all classes share one box.
+    """
+
+    def __init__(
+        self,
+        num_classes: int,
+        in_features: int,
+        box_type: BoxType,
+        bbox_coder: Spec | None = None,
+        reg_class_agnostic: bool = False,
+        loss_cls: Spec = SOFTMAX_LOSS,
+        loss_bbox: Spec = dense.L1_LOSS,
+    ) -> None:
+        super().__init__()
+        bbox_coder = bbox_coder or {**dense.DELTA_CODERS[box_type], "target_stds": (0.1, 0.1, 0.2, 0.2, 0.1)[: box_type.dim]}
+        self.box_type = dense.box_type_of_coder(bbox_coder, box_type)
+        require(self.box_type in (HORIZONTAL, box_type), "a coder of rotated boxes needs model.box_type='rotated'")
+        self.coder = dense.build_coder(bbox_coder, self.box_type, ["boxes"])
+        self.loss_cls, self.loss_bbox = LOSSES.build(loss_cls), LOSSES.build(loss_bbox, box_type=self.box_type)
+        self.num_classes = num_classes
+
+        # Background has a layer of its own, so that every row of these belongs to a class.
+        softmax = not getattr(self.loss_cls, "use_sigmoid", True)
+        self.fc_cls = _linear(in_features, num_classes, std=0.01, bias=0 if softmax else dense.RARE)
+        self.fc_background = _linear(in_features, 1, std=0.01) if softmax else None
+        self.fc_reg = _linear(in_features, self.coder.code_size * (1 if reg_class_agnostic else num_classes), std=0.001)
+        self.class_layers = ("fc_cls",) if reg_class_agnostic else ("fc_cls", "fc_reg")
+
+    def forward(self, features: Tensor, rois: Tensor) -> BranchOutput:
+        logits = self.fc_cls(features)
+        if self.fc_background:
+            logits = torch.cat([logits, self.fc_background(features)], 2)
+        codes = self.fc_reg(features).unflatten(2, (self.coder.code_size, -1)).transpose(2, 3)
+        return BranchOutput(logits.float(), codes.float(), self.box_type.convert(rois))
+
+    def loss(self, out: BranchOutput, match: Assignment) -> dict[str, Tensor]:
+        match = replace(match, targets=match.targets.as_type(self.box_type))
+        count = share_of_total((~match.ignored).sum())
+        hot = match.one_hot(self.num_classes)
+        wanted = torch.cat([hot, 1 - hot.sum(2, keepdim=True)], 2) if self.fc_background else hot
+        classes = unreduced(self.loss_cls, out.logits, wanted).sum(2)
+
+        positives = match.positives()
+        codes = positives.of(out.codes)
+        codes = codes.squeeze(1) if codes.shape[1] == 1 else (codes * positives.of(hot).unsqueeze(2)).sum(1)
+        boxes = box_loss(self.loss_bbox, self.coder, positives.of(out.rois), codes, positives.of(match.boxes))
+        return {
+            "loss_cls": (classes * ~match.ignored).sum() / count,
+            "loss_bbox": (boxes * positives.weight).sum() / count,
+        }
+
+    def decode(self, out: BranchOutput, valid: Tensor) -> dense.Candidates:
+        scores = out.logits.softmax(2).narrow(2, 0, self.num_classes) if self.fc_background else out.logits.sigmoid()
+        boxes = self.coder.decode(out.rois.unsqueeze(2), out.codes)
+        return dense.Candidates(scores * valid.unsqueeze(2), boxes.squeeze(2), [valid.shape[1]])
+
+
+def _linear(in_features: int, out_features: int, std: float, bias: float = 0.0) -> nn.Linear:
+    layer = nn.Linear(in_features, out_features)
+    nn.init.normal_(layer.weight, std=std)
+    nn.init.constant_(layer.bias, bias)
+    return layer
