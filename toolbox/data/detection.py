@@ -4,6 +4,7 @@ import hashlib
 import logging
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -127,7 +128,9 @@ class DetectionDataset(Dataset):
 
     def batch(self, draws: Sequence[Draw], size: Size) -> Batch:
         samples = [self.pipeline(self.sample(draw.index), draw) for draw in draws]
-        return collate(samples or [Sample.unlabelled(np.zeros((size[1], size[0], 3), np.uint8))], size, self.box_type)
+        batch = collate(samples or [Sample.unlabelled(np.zeros((size[1], size[0], 3), np.uint8))], size, self.box_type)
+        seeds = torch.tensor([draw.region_seed() for draw in draws] or [0])
+        return replace(batch, targets=replace(batch.targets, seeds=seeds))
 
     def blank_result(self) -> Detections:
         return Detections(torch.zeros(0, self.box_type.dim), torch.zeros(0), torch.zeros(0, dtype=torch.long))

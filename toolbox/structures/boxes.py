@@ -111,7 +111,9 @@ class HorizontalBoxes(BoxType):
         return points[..., 0] - centres[..., 0], points[..., 1] - centres[..., 1]
 
     def clip(self, boxes: Tensor, size: tuple[int, int]) -> Tensor:
-        return torch.stack([side.clamp(0, limit) for side, limit in zip(boxes.unbind(-1), (*size, *size), strict=True)], -1)
+        return torch.stack(
+            [side.clamp(0, limit) for side, limit in zip(boxes.unbind(-1), (*size, *size), strict=True)], -1
+        )
 
 
 class RotatedBoxes(BoxType):

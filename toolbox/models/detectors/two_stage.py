@@ -142,5 +142,7 @@ def _test_cfg(
             continue
         if name not in names:
             raise InputError(f"{place}: the RoI head's branches are {', '.join(names)}.{did_you_mean(name, names)}")
-        selections[name] = call_with(Selection, with_places({**(rcnn or {}), **changes}, place), max_objects=max_objects)
+        selections[name] = call_with(
+            Selection, with_places({**(rcnn or {}), **changes}, place), max_objects=max_objects
+        )
     return call_with(ProposalSelection, rpn or {}, max_objects=max_objects), selections

@@ -40,7 +40,10 @@ class Branch(nn.Module):
         loss_bbox: Spec = dense.L1_LOSS,
     ) -> None:
         super().__init__()
-        bbox_coder = bbox_coder or {**dense.DELTA_CODERS[box_type], "target_stds": (0.1, 0.1, 0.2, 0.2, 0.1)[: box_type.dim]}
+        bbox_coder = bbox_coder or {
+            **dense.DELTA_CODERS[box_type],
+            "target_stds": (0.1, 0.1, 0.2, 0.2, 0.1)[: box_type.dim],
+        }
         self.box_type = dense.box_type_of_coder(bbox_coder, box_type)
         require(self.box_type in (HORIZONTAL, box_type), "a coder of rotated boxes needs model.box_type='rotated'")
         self.coder = dense.build_coder(bbox_coder, self.box_type, ["boxes"])
