@@ -52,7 +52,10 @@ class CocoMetric(Metric):
             for label, name in enumerate(truth.classes)
         }
         means = {key: _mean(values) for key, values in scores.items()}
-        return {**means, "max_detections": cap, "per_class": per_class}
+        result = {**means, "max_detections": cap, "per_class": per_class}
+        if names := predictions and predictions[0].branches:
+            result["branches"] = {name: self(truth, [found.branches[name] for found in predictions]) for name in names}
+        return result
 
 
 @METRICS.register_module()

@@ -22,6 +22,14 @@ def prediction_record(
     image: str, size: tuple[int, int], detections: Detections, classes: Sequence[str]
 ) -> dict[str, Any]:
     """One line of `tbx predict --json`, for an image of `size` (width, height)."""
+    record = {"format_version": FORMAT_VERSION, "image": str(image), "width": int(size[0]), "height": int(size[1])}
+    record["detections"] = _rows(detections, classes)
+    if detections.branches:
+        record["branches"] = {name: _rows(branch, classes) for name, branch in detections.branches.items()}
+    return record
+
+
+def _rows(detections: Detections, classes: Sequence[str]) -> list[dict[str, Any]]:
     boxes = detections.boxes.detach().cpu().double()
     columns = {
         "label": [classes[label] for label in detections.labels.tolist()],
@@ -34,13 +42,7 @@ def prediction_record(
         columns["polygon"] = ROTATED.corners(boxes).flatten(1).numpy().round(3).tolist()
     else:
         columns["box"] = boxes.numpy().round(3).tolist()
-    return {
-        "format_version": FORMAT_VERSION,
-        "image": str(image),
-        "width": int(size[0]),
-        "height": int(size[1]),
-        "detections": [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)],
-    }
+    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
 
 def write_coco_results(path: str | Path, truth: Annotations, predictions: Sequence[Detections]) -> None:

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from toolbox.structures import Detections
 
 FRACTION_BITS = 4  # OpenCV draws between pixels in fixed point
+FAINT = 0.7  # opacity
 FARTHEST = 2**20  # pixels; keeps wild boxes within that fixed point's range
 
 
@@ -42,10 +43,7 @@ def draw_boxes(
     corners, shown = corners[order].clip(-FARTHEST, FARTHEST), np.asarray(labels)[order].tolist()
 
     widths = _line_widths(corners, size.max())
-    # OpenCV puts whole numbers at the centres of pixels, and we put them at the corners.
-    outlines = ((corners - 0.5) * 2**FRACTION_BITS).round().astype(np.int32)
-    for outline, label, width in reversed(list(zip(outlines, shown, widths.tolist(), strict=True))):
-        cv2.polylines(picture, [outline], True, class_colour(label), width, cv2.LINE_AA, FRACTION_BITS)
+    _outline(picture, corners, shown, widths.tolist())
 
     texts = [classes[label] for label in shown]
     if scores is not None:
@@ -59,10 +57,27 @@ def draw_boxes(
 def draw_detections(
     image: np.ndarray, detections: "Detections", classes: Sequence[str], *, min_side: int = 0
 ) -> np.ndarray:
-    """`draw_boxes` for all of `detections`, of either box type and on any device."""
-    boxes, scores = (values.detach().cpu().double() for values in (detections.boxes, detections.scores))
-    corners = detections.box_type.corners(boxes).numpy()
-    return draw_boxes(image, corners, detections.labels.tolist(), classes, scores.numpy(), min_side=min_side)
+    """`draw_boxes` for all of `detections`, of either box type and on any device. Other branches are drawn faintly."""
+    picture = _enlarged(image, min_side)
+    zoom = np.divide(picture.shape[1::-1], image.shape[1::-1])
+    for branch in detections.branches.values():
+        outlined = picture.copy()
+        _outline(outlined, _corners(branch) * zoom, branch.labels.tolist(), [1] * len(branch))
+        cv2.addWeighted(picture, 1 - FAINT, outlined, FAINT, 0, dst=picture)
+    scores = detections.scores.detach().cpu().double().numpy()
+    return draw_boxes(picture, _corners(detections) * zoom, detections.labels.tolist(), classes, scores)
+
+
+def _corners(detections: "Detections") -> np.ndarray:
+    return detections.box_type.corners(detections.boxes.detach().cpu().double()).numpy()
+
+
+def _outline(picture: np.ndarray, corners: np.ndarray, labels: Sequence[int], widths: Sequence[int]) -> None:
+    """The first box ends up on top."""
+    # OpenCV puts whole numbers at the centres of pixels, and we put them at the corners.
+    outlines = ((corners.clip(-FARTHEST, FARTHEST) - 0.5) * 2**FRACTION_BITS).round().astype(np.int32)
+    for outline, label, width in reversed(list(zip(outlines, labels, widths, strict=True))):
+        cv2.polylines(picture, [outline], True, class_colour(label), width, cv2.LINE_AA, FRACTION_BITS)
 
 
 def _enlarged(image: np.ndarray, min_side: int) -> np.ndarray:

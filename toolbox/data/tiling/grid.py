@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from toolbox.arguments import require
 from toolbox.data.tiling.merging import merge_detections
@@ -51,7 +51,12 @@ class Tiling:
 
     def merge(self, tiles: Sequence[Tile], detections: Sequence[Detections], image_size: tuple[int, int]) -> Detections:
         """Each object once, best first, from each tile's detections in the pixels of `tile.cut(image)`."""
-        return merge_detections(tiles, detections, image_size, self.merge_iou)
+        branches = {
+            name: self.merge(tiles, [found.branches[name] for found in detections], image_size)
+            for name in detections[0].branches
+        }
+        alone = [replace(found, branches={}) for found in detections]
+        return replace(merge_detections(tiles, alone, image_size, self.merge_iou), branches=branches)
 
     def _spans(self, length: int, scale: float) -> list[tuple[int, int]]:
         """Along one side of the unscaled image. The last tile moves back to end at the border."""

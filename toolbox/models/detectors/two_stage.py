@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 import torch
 from torch import Tensor
 
-from toolbox.arguments import Spec, call_with, with_places
+from toolbox.arguments import Spec, call_with, check_kind, with_places
 from toolbox.errors import InputError, did_you_mean
 from toolbox.models.base import Model
 from toolbox.models.detectors.proposals import ProposalSelection
@@ -30,7 +30,7 @@ class TwoStageDetector(Model):
     """Faster R-CNN and its rotated kin. The heads' coders decide which stage predicts which type of box.
 
     `train_cfg` holds `rpn` and `rcnn`, each with an `assigner` and a `sampler`, and `rpn_proposal`.
-    `test_cfg` holds `rpn`, `rcnn`, and under `branches` any branch's changes to `rcnn`.
+    `test_cfg` holds `rpn`, `rcnn`, and under `branches` a branch's own `nms` and `max_per_img`.
     """
 
     def __init__(
@@ -111,6 +111,8 @@ class TwoStageDetector(Model):
         return self.roi_head.decode(self.roi_head(first.maps, proposals.boxes), proposals.valid)
 
     def _detections(self, candidates: Mapping[str, Candidates]) -> list[Detections]:
+        for select in self.selections.values():
+            select.score_thr = self.select.score_thr  # a predictor may have changed it
         found = {name: select(candidates[name]) for name, select in self.selections.items()}
         return [
             replace(detections, branches={name: others[image] for name, others in found.items()})
@@ -138,11 +140,17 @@ def _test_cfg(
     selections = {name: call_with(Selection, rcnn or {}, max_objects=max_objects) for name in names}
     for name, changes in (branches or {}).items():
         place = f"model.test_cfg.branches.{name}"
-        if changes is None:
+        if changes is None:  # left out, as its branch may be
             continue
+        check_kind(changes, Spec, place)
         if name not in names:
             raise InputError(f"{place}: the RoI head's branches are {', '.join(names)}.{did_you_mean(name, names)}")
+        call_with(_branch_test_cfg, changes, place)
         selections[name] = call_with(
             Selection, with_places({**(rcnn or {}), **changes}, place), max_objects=max_objects
         )
     return call_with(ProposalSelection, rpn or {}, max_objects=max_objects), selections
+
+
+def _branch_test_cfg(nms: Spec | None = None, max_per_img: int | None = None) -> None:
+    """The keys that a branch may change. The score threshold is the same for all."""
