@@ -17,6 +17,7 @@ from toolbox.engine.recipe import Recipe
 
 OTHER_TASKS = ("crnn", "gap_classifier")
 CONFIGS = [name for name, file in sorted(shipped_configs().items()) if file.parent.name not in OTHER_TASKS]
+LITE = [name for name in CONFIGS if name.endswith("_lite")]
 CLASSES = ["a", "b", "c"]
 NO_DOWNLOAD = {"model.backbone.init_cfg": None}
 
@@ -102,19 +103,21 @@ def test_no_tensor_is_left_on_the_cpu_under_a_fake_cuda_device(built):
         model(data["inputs"])  # fills the cache of priors
         with HostTensors() as host:
             losses = model(**data, mode="loss")
-            candidates = model.head.decode(model(data["inputs"]))
+            out = model(data["inputs"])
+            candidates = model.head.decode(out) if hasattr(model, "head") else out
     assert host.operators == []
     assert {t.device.type for t in (*losses.values(), candidates.scores, candidates.boxes)} == {"cuda"}
 
 
 def test_the_loss_and_its_gradient_never_wait_for_the_device(built):
+    """Apart from inside NMS, which a two-stage detector runs on its proposals."""
     recipe, real = built
     model = recipe.model({"classes": CLASSES}).to("meta")  # a meta tensor has no value that the host could ask for
     sum(model(**model.data_preprocessor(batch_of((9, 0), real.box_type)), mode="loss").values()).backward()
     assert all(p.grad.is_meta for p in model.parameters() if p.requires_grad)
 
 
-@pytest.mark.parametrize("name", [name for name in CONFIGS if name.endswith("_lite")])
+@pytest.mark.parametrize("name", LITE)
 def test_a_lite_config_fits_a_few_images(name, tmp_path):
     rotated = load_config(name)["model"].get("box_type") == "rotated"
     data = write_scenes(tmp_path / "data", {"train": 2}, size=(128, 96), rotated=rotated)
@@ -152,11 +155,28 @@ SWAPS = {
 }
 
 
-@pytest.mark.parametrize("swap", SWAPS)
-@pytest.mark.parametrize("name", [name for name in CONFIGS if name.endswith("_lite")])
+TWO_STAGE_SWAPS = {
+    **{name: SWAPS[name] for name in ("resnet-v1d", "timm", "neck", "no-neck")},
+    "atss": {"model.train_cfg.rpn.assigner": replaced(type="ATSSAssigner")},
+    "atss-on-rois": {"model.train_cfg.rcnn.assigner": replaced(type="ATSSAssigner")},
+    "focal-and-iou": {
+        "model.rpn_head": {"loss_cls": replaced(type="FocalLoss"), "loss_bbox": replaced(type="IoULoss")},
+        "model.roi_head.branches.more": {"loss_cls": replaced(type="FocalLoss"), "loss_bbox": replaced(type="KLDLoss")},
+    },
+}
+
+
+@pytest.mark.parametrize(
+    ("name", "swap"),
+    [
+        pytest.param(name, swap, id=f"{name}-{label}")
+        for name in LITE
+        for label, swap in (TWO_STAGE_SWAPS if "roi_head" in load_config(name)["model"] else SWAPS).items()
+    ],
+)
 def test_swapping_a_part_takes_only_a_config(name, swap):
     small = {"model.backbone.base_channels": 8, **NO_DOWNLOAD}
-    model = Recipe(load_config(name, small | SWAPS[swap])).model({"classes": CLASSES})
+    model = Recipe(load_config(name, small | swap)).model({"classes": CLASSES})
     batch = batch_of((5, 2), model.box_type)
     losses = model(**model.data_preprocessor(batch), mode="loss")
     sum(losses.values()).backward()
