@@ -2,10 +2,13 @@
 
 import argparse
 import json
+import logging
 
 from toolbox import storage
 from toolbox.cli import options
-from toolbox.errors import InputError
+from toolbox.errors import InputError, ToolboxError
+
+logger = logging.getLogger(__name__)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -19,6 +22,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--data", metavar="PATH", help="default: the data that it was trained on")
     add("--split", metavar="NAME", help="default: val")
     add("--out", metavar="DIR", help="write metrics.json, and the predictions as COCO's results.json")
+    report = parser.add_mutually_exclusive_group()
+    report.add_argument("--report", metavar="FILE.html", help="default: in --out, or else in work_dirs/reports")
+    report.add_argument("--no-report", action="store_true", help="write no report")
     add("--watch", metavar="WORK_DIR", help="score each new checkpoint of a run, until its training ends")
     add(
         "--timeout",
@@ -35,14 +41,17 @@ def run(args: argparse.Namespace, show: options.Show) -> None:
     files = [*args.files, args.watch] if args.watch else args.files
     if len(files) not in (1, 2):
         raise InputError("Name one checkpoint, or a work directory with --watch, and optionally a config before it.")
-    if args.watch and (args.out or args.dota_submission):
-        raise InputError("--out and --dota-submission are for one checkpoint. Leave them out with --watch.")
+    if args.watch and (args.out or args.report or args.dota_submission):
+        raise InputError("--out, --report and --dota-submission are for one checkpoint. Leave them out with --watch.")
+    if args.report is not None and not args.report.lower().endswith((".html", ".htm")):
+        raise InputError(f"--report {args.report}: name a file that ends in .html.")
     *config, source = files
     overrides = options.checkpoint_overrides(args)
     if args.voc:
         overrides["val_evaluator"] = {"_delete_": True, "type": "CocoMetric", "voc": True}
 
     from toolbox.apis.evaluation import Evaluation
+    from toolbox.apis.reporting import default_report, write_report
     from toolbox.engine.checkpoint import read_checkpoint
     from toolbox.evaluation import dota_image_names, metrics_table, write_coco_results, write_dota_submission
 
@@ -67,3 +76,14 @@ def run(args: argparse.Namespace, show: options.Show) -> None:
     if args.dota_submission:
         with storage.writing_to(args.dota_submission) as folder:
             write_dota_submission(folder, truth, truth.classes, scores.predictions)
+    if not args.no_report:
+        # Not report.html: --out may be a work directory, where that is the run's own.
+        report = args.report or (f"{args.out}/test_report.html" if args.out else default_report(source, truth))
+        try:
+            write_report(report, checkpoint, source, truth, scores)
+        except ToolboxError as error:
+            if args.report:
+                raise
+            logger.warning("No report was written: %s --report FILE.html chooses its place.", error)
+        else:
+            logger.info("Report: %s", report)

@@ -25,7 +25,7 @@ class Line:
     colour: int  # an index into the page's colours
     dashed: bool
     points: list[list[float]]  # percent of the plot from its left and from its top
-    last: float
+    figure: float  # for the legend
 
 
 @dataclass(frozen=True)
@@ -34,6 +34,8 @@ class Chart:
     lines: list[Line]
     x_ticks: dict[float, str]  # by position, in the units of `Line.points`
     y_ticks: dict[float, str]
+    x_label: str = ""
+    marker: float | None = None  # the position of an upright line
 
 
 def lay_out_charts(curves: Curves) -> list[Chart]:
@@ -47,6 +49,28 @@ def lay_out_charts(curves: Curves) -> list[Chart]:
         for title, patterns in CHARTS.items()
     }
     return [_chart(title, group, end) for title, group in groups.items() if group]
+
+
+def unit_chart(
+    title: str,
+    x_label: str,
+    x: np.ndarray,
+    curves: Sequence[tuple[str, np.ndarray, float]],
+    marker: float | None = None,
+) -> Chart:
+    """A chart whose axes run from 0 to 1. A curve is its name, its values at `x`, and its figure for the legend."""
+    lines = [Line(name, index, False, unit_points(x, y), figure) for index, (name, y, figure) in enumerate(curves)]
+    x_ticks = {float(position): f"{position / 100:g}" for position in range(0, 101, 20)}
+    y_ticks = {100 - position: label for position, label in x_ticks.items()}
+    return Chart(title, lines, x_ticks, y_ticks, x_label, None if marker is None else round(100 * marker, 2))
+
+
+def unit_points(x: np.ndarray, y: np.ndarray) -> list[list[float]]:
+    """As `Line.points`, less those that are undefined or lie inside a level stretch."""
+    points = (100 * np.stack([x, 1 - y], 1)[np.isfinite(y)]).round(1)
+    needed = np.ones(len(points), bool)
+    needed[1:-1] = (points[1:-1, 1] != points[:-2, 1]) | (points[1:-1, 1] != points[2:, 1])
+    return points[needed].tolist()
 
 
 def _chart(title: str, curves: dict[str, np.ndarray], end: float) -> Chart:

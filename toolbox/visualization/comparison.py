@@ -13,14 +13,19 @@ LONG_SIDE = 560
 
 
 def draw_comparison(truth: Annotations, index: int, detections: Detections, score_thr: float) -> np.ndarray:
-    """Labels on the left and detections on the right, at a size that suits a page."""
-    image = read_image(str(truth.paths[index]))
-    scale = LONG_SIDE / max(image.shape[:2])
-    size = max(round(image.shape[1] * scale), 1), max(round(image.shape[0] * scale), 1)
-    image = cv2.resize(image, size, interpolation=cv2.INTER_AREA if scale < 1 else cv2.INTER_CUBIC)
+    """Labels on the left and detections on the right."""
+    image, scale = page_sized_image(truth, index)
     objects, found = truth.objects_of(index), detections[detections.scores >= score_thr]
     corners = found.box_type.corners(found.boxes).numpy()
     return side_by_side(
         draw_boxes(image, truth.corners[objects] * scale, truth.labels[objects], truth.classes),
         draw_boxes(image, corners * scale, found.labels.numpy(), truth.classes, found.scores.numpy()),
     )
+
+
+def page_sized_image(truth: Annotations, index: int) -> tuple[np.ndarray, float]:
+    """The image at a size that suits a page, and what it was scaled by."""
+    image = read_image(str(truth.paths[index]))
+    scale = LONG_SIDE / max(image.shape[:2])
+    size = max(round(image.shape[1] * scale), 1), max(round(image.shape[0] * scale), 1)
+    return cv2.resize(image, size, interpolation=cv2.INTER_AREA if scale < 1 else cv2.INTER_CUBIC), scale

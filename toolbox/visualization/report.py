@@ -1,21 +1,27 @@
 """The report of a run: one page that needs no other file, no script and no network."""
 
 from base64 import b64encode
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import cache
 from io import BytesIO
+from itertools import islice
 from math import isfinite
 from numbers import Integral, Real
 from typing import Any
 
-import cv2
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
+from markupsafe import Markup
 from PIL import Image
 
+from toolbox.logs import printable
 from toolbox.visualization.charts import HEADLINE_SCORES, Curves, lay_out_charts
+from toolbox.visualization.parts import MOST_ROWS, Section, Table, shortened
+from toolbox.visualization.reviews import Review
+from toolbox.visualization.trends import trend_findings
 
-LONGEST_SIDE = 1600  # pixels of a sample in the page
+SUPPORTING_SCORES = ("accuracy_alnum", "cer", "entropy")
+LONGEST_TEXT = 400
 
 
 def render_report(
@@ -24,24 +30,28 @@ def render_report(
     facts: Mapping[str, str],
     curves: Curves,
     metrics: Mapping[str, Any] | None,
-    samples: Sequence[tuple[str, np.ndarray]],
+    review: Review | None = None,
 ) -> str:
     """The page's HTML, to be written as UTF-8.
 
-    `curves` maps names such as `train/loss` to (iteration, value) points. `metrics` is what `tbx test --json`
-    prints. `samples` pairs an image's name with a picture of its labels (left) and detections (right).
+    `curves` maps names such as `train/loss` to (iteration, value) points. `metrics` is what `tbx test --json` prints.
     """
-    metrics = metrics or {}
+    metrics, review = metrics or {}, review or Review()
     scores = {name: value for name, value in metrics.items() if not isinstance(value, Mapping)}
     headlines = [name for name in HEADLINE_SCORES if name in scores] or list(scores)[:3]
+    headlines += [name for name in SUPPORTING_SCORES if name in scores and name not in headlines]
     page = _template().render(
         title=title,
         facts=facts,
         headlines={name: scores[name] for name in headlines},
+        findings=[*review.findings, *trend_findings(curves)],
+        sections=[
+            Section("Training", "by iteration, with the latest values", lay_out_charts(curves)),
+            *review.sections,
+        ],
+        reviewed=bool(review.sections),
         scores={name: value for name, value in scores.items() if name not in headlines},
-        tables={name: _table(rows) for name, rows in metrics.items() if isinstance(rows, Mapping) and rows},
-        charts=lay_out_charts(curves),
-        samples=[(name, _data_url(picture), picture.shape[1]) for name, picture in samples],
+        tables=[_table(name, rows) for name, rows in metrics.items() if isinstance(rows, Mapping) and rows],
     )
     # A file name that is not UTF-8 reaches Python with surrogates, which could not be written.
     return page.encode(errors="replace").decode()
@@ -51,17 +61,36 @@ def render_report(
 def _template() -> Template:
     loader = PackageLoader("toolbox.visualization", "")
     environment = Environment(
-        loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
+        loader=loader,
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=_legible,
     )
-    environment.filters["number"] = _number
+    environment.filters |= {
+        "number": _number,
+        "data_url": _data_url,
+        "kind": lambda part: type(part).__name__,
+        "points": lambda points: Markup(" ".join(f"{x:g},{y:g}" for x, y in points)),
+    }
     return environment.get_template("report.html.jinja")
 
 
-def _table(rows: Mapping[str, Any]) -> tuple[list[str], dict[str, list[Any]]]:
-    """Column names and each row's cells. A row is a mapping from column to value, or one value."""
-    named = {name: row if isinstance(row, Mapping) else {"value": row} for name, row in rows.items()}
+def _legible(value: Any) -> Any:
+    """Text of any length and with any characters, fit to show."""
+    return (
+        shortened(printable(value), LONGEST_TEXT) if isinstance(value, str) and not isinstance(value, Markup) else value
+    )
+
+
+def _table(title: str, rows: Mapping[str, Any]) -> Table:
+    """A row is a mapping from column to value, or one value."""
+    named = {name: row if isinstance(row, Mapping) else {"value": row} for name, row in islice(rows.items(), MOST_ROWS)}
     columns = list(dict.fromkeys(column for row in named.values() for column in row))
-    return columns, {name: [row.get(column) for column in columns] for name, row in named.items()}
+    cells = [[str(name), *(row.get(column) for column in columns)] for name, row in named.items()]
+    note = f"The first {MOST_ROWS} of {len(rows):,} rows." if len(rows) > MOST_ROWS else ""
+    return Table(title.replace("_", " ").capitalize(), ["", *columns], cells, note)
 
 
 def _number(value: Any) -> str:
@@ -73,10 +102,6 @@ def _number(value: Any) -> str:
 
 
 def _data_url(picture: np.ndarray) -> str:
-    scale = LONGEST_SIDE / max(picture.shape[:2])
-    if scale < 1:
-        size = [max(1, round(side * scale)) for side in picture.shape[1::-1]]
-        picture = cv2.resize(picture, size, interpolation=cv2.INTER_AREA)
     file = BytesIO()
-    Image.fromarray(picture).save(file, "JPEG", quality=85, subsampling=0)
-    return "data:image/jpeg;base64," + b64encode(file.getvalue()).decode()
+    Image.fromarray(picture).save(file, "JPEG", quality=85)
+    return Markup("data:image/jpeg;base64," + b64encode(file.getvalue()).decode())

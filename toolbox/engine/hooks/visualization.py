@@ -21,7 +21,7 @@ from toolbox.visualization.reviews import review
 
 @HOOKS.register_module()
 class VisualizationHook(Hook):
-    """Writes report.html, and sends `samples` pictures of labels beside predictions to the dashboards.
+    """Writes report.html with the `samples` worst images, and sends as many fixed ones to the dashboards.
 
     TensorBoard also gets `histograms` of the weights and logits and, on request, the model's `graph`.
     """
@@ -41,8 +41,8 @@ class VisualizationHook(Hook):
 
     def _show(self, runner: Runner) -> None:
         dataset, scores = runner.val_loop.scorer.dataset, runner.val_loop.scores
-        pictures = review(dataset.truth, scores.predictions, self.samples, self.score_thr).samples
-        for number, (_, picture) in enumerate(pictures):
+        reviewed = review(dataset.truth, scores.predictions, self.samples, self.score_thr)
+        for number, picture in enumerate(reviewed.previews):
             runner.visualizer.add_image(f"labels_and_predictions/{number}", picture, runner.iter)
         if self.histograms:
             runner.visualizer.send(
@@ -59,7 +59,7 @@ class VisualizationHook(Hook):
         }
         title = runner.folder.location.replace("\\", "/").rpartition("/")[2]
         curves = runner.history.curves
-        page = render_report(title=title, facts=facts, curves=curves, metrics=scores.metrics, samples=pictures)
+        page = render_report(title=title, facts=facts, curves=curves, metrics=scores.metrics, review=reviewed)
         runner.folder.write("report.html", page)
 
 

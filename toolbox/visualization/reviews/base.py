@@ -1,19 +1,54 @@
 """The one function through which the report learns about a task."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import singledispatch
 from typing import Any
 
 import numpy as np
 
+from toolbox.visualization.parts import Finding, Section, counted, quoted
+
+FEW = 20  # samples; a share of fewer is mostly chance
+
 
 @dataclass(frozen=True)
 class Review:
-    samples: Sequence[tuple[str, np.ndarray]] = ()
+    findings: Sequence[Finding] = ()  # the most pressing first
+    sections: Sequence[Section] = ()
+    previews: Iterable[np.ndarray] = ()  # for dashboards: the same samples every time, drawn only when asked for
 
 
 @singledispatch
 def review(truth: Any, predictions: Sequence[Any], samples: int, score_thr: float) -> Review:
-    """For a dataset's `truth` and a prediction for each sample. It is empty for a type that nobody registered."""
+    """For a dataset's `truth` and a prediction for each sample. It is empty for a type that nobody registered.
+
+    `samples` sets how many pictures there are. Previews leave out detections below `score_thr`.
+    """
     return Review()
+
+
+def evenly_spread(total: int, count: int) -> list[int]:
+    return np.linspace(0, total, min(count, total), endpoint=False).astype(int).tolist()
+
+
+def weakest_class(
+    classes: Sequence[str], figure: str, scores: np.ndarray, counts: np.ndarray, noun: str
+) -> list[Finding]:
+    """The class whose score [C] lags well behind the others', if there is one. `counts` [C] are of its samples."""
+    present = np.flatnonzero(counts)
+    if len(present) < 2:
+        return []
+    # A class with a handful of samples may be last by chance, so one with enough of them goes first.
+    for candidates in (present[counts[present] >= FEW], present):
+        for label in candidates[np.argsort(scores[candidates], kind="stable")[:1]]:
+            others = scores[present[present != label]].mean()
+            if scores[label] < others - 0.1:
+                fact = (
+                    f"{quoted(classes[label])} lags behind: {figure} {scores[label]:.2f} on"
+                    f" {counted(counts[label], noun)}, against {others:.2f} for the other classes."
+                )
+                if counts[label] < FEW:
+                    return [Finding(fact, "So few give a rough figure. Label more, for training and for validation.")]
+                return [Finding(fact, "Check its labels, and train with more examples of it.")]
+    return []

@@ -1,0 +1,202 @@
+"""What became of each detection and each object at IoU 0.5, and the score threshold that serves best."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+
+import numpy as np
+import torch
+
+from toolbox.data.annotations import Annotations
+from toolbox.evaluation.coco import RECALL_THRESHOLDS
+from toolbox.evaluation.confusion import Confusion
+from toolbox.evaluation.matching import HIT, IGNORED, MISS, kernel, precision_at_hits, touching
+from toolbox.evaluation.pairs import LOWEST_IOU, Pairs, _in_order_of_merit, find_pairs
+from toolbox.structures import Detections
+
+# Thresholds are tried as they are printed, so that the one which a user types gives the figures shown.
+SCORE_THRESHOLDS = np.arange(100) / 100
+NEAR_IOU = 0.1
+
+
+class Verdict(IntEnum):
+    """The kinds of mistake follow TIDE (Bolya et al., 2020), with its "both" counted as background."""
+
+    CORRECT = 0
+    IGNORED = 1  # a crowd or difficult object, or a detection of one
+    CLASS = 2
+    LOCATION = 3
+    DUPLICATE = 4
+    BACKGROUND = 5
+    MISSED = 6
+
+
+MISTAKES = tuple(Verdict)[Verdict.CLASS :]
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """Counts at each of `SCORE_THRESHOLDS`. A figure is NaN where it would divide by 0."""
+
+    hits: np.ndarray  # [T]
+    detections: np.ndarray  # [T]
+    objects: int
+
+    @property
+    def precision(self) -> np.ndarray:
+        return self.hits / np.where(self.detections, self.detections, np.nan)
+
+    @property
+    def recall(self) -> np.ndarray:
+        return self.hits / (self.objects or np.nan)
+
+    @property
+    def f1(self) -> np.ndarray:
+        return 2 * self.hits / (self.detections + (self.objects or np.nan))
+
+    @property
+    def best(self) -> int | None:
+        """The index of the highest F1, the middle one of equals. None if nothing is ever found."""
+        if not self.hits.any():
+            return None
+        equals = np.flatnonzero(self.f1 == self.f1.max())
+        return int(equals[len(equals) // 2])
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    """Of the K detections that reach `threshold`, and the M objects of the truth."""
+
+    precision: np.ndarray  # [C, 101]: at each of `RECALL_THRESHOLDS`, NaN where the class has nothing to find
+    overall: Sweep
+    by_class: list[Sweep]
+    threshold: float
+
+    detections: Detections  # by class and falling score
+    images: np.ndarray  # [K]
+    verdicts: np.ndarray  # [K]
+    ious: np.ndarray  # [K]: with the object that the verdict is about, 0 for background
+    object_verdicts: np.ndarray  # [M]: correct, ignored, missed, or the class or location error that came closest
+    object_areas: np.ndarray  # [M]
+    confusion: Confusion  # label C is the background
+
+    def mistakes(self, of_detections: np.ndarray, of_objects: np.ndarray, groups: int) -> np.ndarray:
+        """[groups, 5]: how many there are of each of `MISTAKES`, given the group of each detection and object."""
+        counts = np.zeros((groups, len(Verdict)), np.int64)
+        np.add.at(counts, (of_detections, self.verdicts), 1)
+        counts[:, Verdict.MISSED] = np.bincount(of_objects[self.object_verdicts == Verdict.MISSED], minlength=groups)
+        return counts[:, MISTAKES]
+
+
+def diagnose(truth: Annotations, predictions: Sequence[Detections], fallback_threshold: float = 0.3) -> Diagnosis:
+    """Matches as COCO does, and judges at the threshold of best F1, or at the fallback if nothing is ever found."""
+    pairs = find_pairs(truth, predictions)
+    found, images = _in_order_of_merit(truth, predictions)
+    within_cap = pairs.ranks < truth.counts.max(initial=100)
+    matches = _matched_pairs(truth, pairs, within_cap)
+    targets, ious = np.append(pairs.objects, -1)[matches], np.append(pairs.ious, 0)[matches]
+    outcomes = np.where(matches >= 0, HIT, MISS).astype(np.int8)
+    outcomes[~within_cap | np.append(truth.ignored, False)[targets]] = IGNORED
+
+    totals = np.bincount(truth.labels[~truth.ignored], minlength=len(truth.classes)).tolist()
+    scores = found.scores.numpy()
+    spans = list(map(slice, pairs.bounds[:-1], pairs.bounds[1:]))
+    overall = _sweep(scores, outcomes, sum(totals))
+    threshold = fallback_threshold if overall.best is None else float(SCORE_THRESHOLDS[overall.best])
+
+    # A match never depends on a lower score, so those above the threshold stand without the rest.
+    kept = np.flatnonzero((scores >= threshold) & within_cap)
+    found, images, targets, ious = found[torch.from_numpy(kept)], images[kept], targets[kept], ious[kept]
+    verdicts = np.where(outcomes[kept] == HIT, Verdict.CORRECT, Verdict.IGNORED)
+    wrong = np.flatnonzero(outcomes[kept] == MISS)
+    verdicts[wrong], targets[wrong], ious[wrong] = _explain(truth, found[torch.from_numpy(wrong)], images[wrong])
+
+    object_verdicts = np.full(len(truth.labels), Verdict.MISSED)
+    for verdict in (Verdict.LOCATION, Verdict.CLASS, Verdict.CORRECT):
+        object_verdicts[targets[verdicts == verdict]] = verdict
+    object_verdicts[truth.ignored] = Verdict.IGNORED
+    return Diagnosis(
+        precision=np.reshape(
+            [_precision_curve(outcomes[span], total) for span, total in zip(spans, totals, strict=True)],
+            (len(totals), len(RECALL_THRESHOLDS)),
+        ),
+        overall=overall,
+        by_class=[_sweep(scores[span], outcomes[span], total) for span, total in zip(spans, totals, strict=True)],
+        threshold=threshold,
+        detections=found,
+        images=images,
+        verdicts=verdicts,
+        ious=ious,
+        object_verdicts=object_verdicts,
+        object_areas=pairs.object_areas,
+        confusion=_confusion(truth, found, verdicts, targets, object_verdicts),
+    )
+
+
+def _matched_pairs(truth: Annotations, pairs: Pairs, allowed: np.ndarray) -> np.ndarray:
+    """[D]: the pair that each detection is matched by, or -1."""
+    order = np.lexsort((-pairs.objects, -pairs.overlaps, truth.ignored[pairs.objects], pairs.detections))
+    matches = np.full(len(allowed), -1)
+    _take_in_turn(matches, order[allowed[pairs.detections[order]]], pairs.detections, pairs.objects, truth.ignored)
+    return matches
+
+
+@kernel
+def _take_in_turn(
+    matches: np.ndarray, order: np.ndarray, detections: np.ndarray, objects: np.ndarray, reusable: np.ndarray
+) -> None:
+    free = np.ones(len(reusable), np.bool_)
+    for pair in order:
+        if matches[detections[pair]] < 0 and free[objects[pair]]:
+            matches[detections[pair]], free[objects[pair]] = pair, reusable[objects[pair]]
+
+
+def _precision_curve(outcomes: np.ndarray, total: int) -> np.ndarray:
+    if not total:
+        return np.full(len(RECALL_THRESHOLDS), np.nan)
+    precision = precision_at_hits(outcomes)
+    return np.append(precision, 0)[np.searchsorted(np.arange(1, len(precision) + 1) / total, RECALL_THRESHOLDS)]
+
+
+def _sweep(scores: np.ndarray, outcomes: np.ndarray, total: int) -> Sweep:
+    def reaching(chosen: np.ndarray) -> np.ndarray:
+        return chosen.sum() - np.searchsorted(np.sort(scores[chosen]), SCORE_THRESHOLDS.astype(scores.dtype))
+
+    return Sweep(reaching(outcomes == HIT), reaching(outcomes != IGNORED), total)
+
+
+def _explain(truth: Annotations, wrong: Detections, images: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """For detections that matched nothing: the kind of each, the object that it is about or -1, and their IoU."""
+    box_type, boxes = wrong.box_type, wrong.boxes.double()
+    labelled = box_type.from_corners(torch.tensor(truth.corners))
+    extents = box_type.enclosing(boxes).numpy(), box_type.enclosing(labelled).numpy()
+    rows, objects = touching(*extents, images, truth.offsets)
+    ious = box_type.overlaps(boxes[rows], labelled[objects], aligned=True).double().numpy()
+    same, close = wrong.labels.numpy()[rows] == truth.labels[objects], ious >= LOWEST_IOU
+    kinds = np.select([close & same, close], [Verdict.DUPLICATE, Verdict.CLASS], Verdict.LOCATION)
+
+    telling = np.flatnonzero(close | (same & (ious >= NEAR_IOU)))
+    telling = telling[np.lexsort((~same[telling], -ious[telling]))]
+    explained, first = np.unique(rows[telling], return_index=True)
+    best = telling[first]
+    verdicts, targets, overlaps = np.full(len(wrong), Verdict.BACKGROUND), np.full(len(wrong), -1), np.zeros(len(wrong))
+    verdicts[explained], targets[explained], overlaps[explained] = kinds[best], objects[best], ious[best]
+    return verdicts, targets, overlaps
+
+
+def _confusion(
+    truth: Annotations, found: Detections, verdicts: np.ndarray, targets: np.ndarray, object_verdicts: np.ndarray
+) -> Confusion:
+    """Each object that counts and each detection that counts is in exactly one cell."""
+    background, labels = len(truth.classes), found.labels.numpy()
+    # An object goes with the detection that found it, or else with the surest one that misnamed it.
+    claims = np.flatnonzero((verdicts == Verdict.CORRECT) | (verdicts == Verdict.CLASS))
+    claims = claims[verdicts[claims] == object_verdicts[targets[claims]]]
+    claims = claims[np.argsort(-found.scores.numpy()[claims], kind="stable")]
+    objects, first = np.unique(targets[claims], return_index=True)
+    named = np.full(len(truth.labels), background)
+    named[objects] = labels[claims[first]]
+    spare = verdicts != Verdict.IGNORED
+    spare[claims[first]] = False
+    actual = np.append(truth.labels[~truth.ignored], np.full(spare.sum(), background))
+    return Confusion.count(actual, np.append(named[~truth.ignored], labels[spare]), background + 1)
