@@ -223,7 +223,8 @@ def test_an_image_that_turns_out_corrupt_is_named_and_the_run_is_saved(tbx, scen
 
     data = shutil.copytree(scenes, tmp_path / "data")
     image = sorted(data.glob("train/*.jpg"))[SampleStream(np.ones(14), 4, 0)[2][0].index]
-    image.write_bytes(image.read_bytes()[:900])
+    # The scan names a colour channel that is not there, which only decoding shows.
+    image.write_bytes(image.read_bytes().replace(b"\xff\xda\x00\x0c\x03\x01", b"\xff\xda\x00\x0c\x03\x09"))
     flags = as_flags({"train_dataloader.num_workers": 1})
     status, _, errors = tbx("train", TINY, "--data", data, "--work-dir", tmp_path / "run", *flags)
     assert status == 2 and image.name in errors and "Traceback" not in errors

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -51,6 +52,13 @@ class Annotations:
     def owners(self) -> np.ndarray:
         """[M]: the image that each object is in."""
         return np.repeat(np.arange(len(self)), self.counts)
+
+    @property
+    def bounds(self) -> tuple[np.ndarray, np.ndarray]:
+        """The least and the greatest x and y of each object, [M, 2] each."""
+        # NumPy reduces a short middle axis several times more slowly than this.
+        corners = list(self.corners.swapaxes(0, 1))
+        return reduce(np.minimum, corners), reduce(np.maximum, corners)
 
     @property
     def ignored(self) -> np.ndarray:

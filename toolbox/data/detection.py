@@ -13,6 +13,7 @@ import torch
 from toolbox import storage
 from toolbox.arguments import Spec, call_with
 from toolbox.data.annotations import Annotations
+from toolbox.data.checks.before_training import check_before_training
 from toolbox.data.collate import collate
 from toolbox.data.dataset import Dataset
 from toolbox.data.filters import TrainingFilter
@@ -61,6 +62,7 @@ class DetectionDataset(Dataset):
             raise InputError("val_dataloader.dataset.metainfo: classes are set once, in train_dataloader.dataset.")
         train, validation.truth = self._training_splits(validation)
         self.truth = self.filter(train)
+        check_before_training(self.truth, validation.truth, self.pipeline)
         for role, labels in (("Training", self.truth), ("Validation", validation.truth)):
             counts = len(labels), len(labels.labels)
             logger.info("%s: %s split %r, %d images, %d objects", role, labels.format, labels.split, *counts)

@@ -5,6 +5,7 @@ import logging
 import numpy as np
 
 from toolbox.data.annotations import Annotations
+from toolbox.data.checks.boxes import boxes_outside, empty_boxes, images_with
 from toolbox.errors import InputError, first_few
 
 logger = logging.getLogger(__name__)
@@ -33,15 +34,11 @@ class TrainingFilter:
 
 
 def _without_empty_objects(labels: Annotations) -> Annotations:
-    corners, owners = labels.corners, labels.owners
-    dx, dy = (corners[:, 1:] - corners[:, :1]).T  # from the first corner to the others, each [3, M]
-    has_area = (dx * np.roll(dy, 1, 0) != dy * np.roll(dx, 1, 0)).any(0)
-    on_image = (corners.max(1) > 0).all(1) & (corners.min(1) < labels.sizes[owners]).all(1)
-    for dropped, reason in ((~has_area, "of no area"), (has_area & ~on_image, "outside their image")):
+    empty, outside = empty_boxes(labels), boxes_outside(labels)
+    for dropped, reason in ((empty, "of no area"), (outside & ~empty, "outside their image")):
         if dropped.any():
-            files = first_few(dict.fromkeys(labels.paths[owners[dropped]].tolist()), 3)
-            logger.warning("Training leaves out %d boxes %s: %s", dropped.sum(), reason, files)
-    return labels.keep_objects(has_area & on_image)
+            logger.warning("Training leaves out %d boxes %s: %s", dropped.sum(), reason, images_with(labels, dropped))
+    return labels.keep_objects(~empty & ~outside)
 
 
 def _keep_images(labels: Annotations, keep: np.ndarray, rule: str) -> Annotations:

@@ -98,7 +98,7 @@ def training_splits(
             *(shared, len(val), val.split, train.split),
         )
 
-    known = _all_classes(dataset, [train, val])
+    known = all_classes(dataset, [train, val])
     if classes is not None:
         _check_subset(classes, known, dataset)
     train, val = (_select(part, known if classes is None else classes) for part in (train, val))
@@ -158,7 +158,7 @@ def _read(dataset: Format, split: str, flag: str) -> Annotations:
 
 
 def _join(dataset: Format, parts: list[Annotations]) -> Annotations:
-    classes = _all_classes(dataset, parts)
+    classes = all_classes(dataset, parts)
     distinct: list[Annotations] = []
     seen: set[str] = set()
     for part in parts:
@@ -188,7 +188,7 @@ def _shared_images(train: Annotations, val: Annotations) -> int:
     return sum(path in trained_on for path in val.paths.tolist())
 
 
-def _all_classes(dataset: Format, parts: Sequence[Annotations]) -> list[str]:
+def all_classes(dataset: Format, parts: Sequence[Annotations]) -> list[str]:
     names = list(dict.fromkeys(name for part in parts for name in part.classes))
     return names if dataset.lists_classes else sorted(names)
 

@@ -5,6 +5,8 @@ import logging
 import os
 from collections import Counter
 from collections.abc import Callable
+from itertools import repeat
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, Self
 
@@ -12,10 +14,11 @@ import numpy as np
 
 from toolbox.data.annotations import Annotations
 from toolbox.data.formats.base import Format
+from toolbox.data.formats.coco_json import read_sections
 from toolbox.data.formats.coco_layouts import find_splits, image_paths
 from toolbox.data.formats.outlines import UPRIGHT_CORNERS, repair_outlines
-from toolbox.data.formats.parsing import MAX_COORDINATE, file_errors, flag, number, read_text, string_array
-from toolbox.errors import InputError, first_few, one_line
+from toolbox.data.formats.parsing import MAX_COORDINATE, file_errors, flag, number, string_array
+from toolbox.errors import InputError, first_few
 from toolbox.registry import FORMATS
 
 logger = logging.getLogger(__name__)
@@ -36,8 +39,7 @@ class Coco(Format):
 
     def read(self, split: str) -> Annotations:
         file: Path = self.splits[split]
-        document = _load(file)
-        images, objects, categories = (_Table(file, document, key) for key in _SECTIONS)
+        images, objects, categories = (_Table(f"{file}, {key}", rows) for key, rows in read_sections(file).items())
 
         image_ids = images.distinct_ids()
         owners = objects.positions("image_id", image_ids)
@@ -46,7 +48,7 @@ class Coco(Format):
                 raise InputError(f"{objects.place(0, 'image_id')}: no annotation's image is in 'images'.")
             logger.warning(
                 "%s: dropped %d annotation(s) whose image_id is not in 'images': %s.",
-                *(file, len(orphans), first_few(dict.fromkeys(objects.rows[i]["image_id"] for i in orphans))),
+                *(file, len(orphans), first_few(dict.fromkeys(objects.rows[i].image_id for i in orphans))),
             )
         order = np.argsort(owners, kind="stable")[len(orphans) :]
 
@@ -80,47 +82,20 @@ class Coco(Format):
         write_labels(path, annotations)
 
 
-_SECTIONS = ("images", "annotations", "categories")
-
-
-def _load(file: Path) -> dict[str, Any]:
-    def without_masks(entry: dict[str, Any]) -> dict[str, Any]:
-        entry.pop("segmentation", None)  # most of a COCO file, and of the memory that parsing it takes
-        return entry
-
-    try:
-        document = json.loads(read_text(file), object_hook=without_masks)
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{file}: not valid JSON: {one_line(error)}. Mend it or export it again.") from None
-    if not isinstance(document, dict):
-        raise InputError(
-            f"{file}: holds a list or a value, as a results file does, and not labels."
-            " COCO labels are an object with 'images', 'annotations' and 'categories'."
-        )
-    return document
-
-
 class _Table:
     """One of a file's three lists, read by column. Rows are looked at singly only if a column is unusual."""
 
-    def __init__(self, file: Path, document: dict[str, Any], section: str) -> None:
-        self.name = f"{file}, {section}"
-        rows = document.get(section)
-        if not isinstance(rows, list):
-            raise InputError(f"{file}: has no list {section!r}. COCO labels have {', '.join(_SECTIONS)}.")
-        for index, row in enumerate(rows):
-            if not isinstance(row, dict):
-                raise InputError(f"{self.name}[{index}]: {row!r:.60} is not an object in braces.")
-        self.rows: list[dict[str, Any]] = rows
+    def __init__(self, name: str, rows: list[Any]) -> None:
+        self.name, self.rows = name, rows
 
     def place(self, index: int, key: str) -> str:
         return f"{self.name}[{index}].{key}"
 
     def column(self, key: str) -> list[Any]:
-        return [row.get(key) for row in self.rows]
+        return list(map(attrgetter(key), self.rows))
 
     def each(self, key: str, convert: Callable[[Any, str], Any]) -> list[Any]:
-        return [convert(row.get(key), self.place(index, key)) for index, row in enumerate(self.rows)]
+        return [convert(value, self.place(index, key)) for index, value in enumerate(self.column(key))]
 
     def ids(self, key: str) -> list[int | str]:
         values = self.column(key)
@@ -136,7 +111,7 @@ class _Table:
     def positions(self, key: str, ids: list[int | str]) -> np.ndarray:
         """Where each row's `key` stands in `ids`, or -1."""
         positions = {each: position for position, each in enumerate(ids)}
-        return np.array([positions.get(each, -1) for each in self.ids(key)], np.int64)
+        return np.fromiter(map(positions.get, self.ids(key), repeat(-1)), np.int64, len(self.rows))
 
     def numbers(self, key: str, default: float) -> np.ndarray:
         values = _floats(self.column(key), (len(self.rows),))
@@ -146,6 +121,8 @@ class _Table:
 
     def flags(self, key: str) -> np.ndarray:
         values = self.column(key)
+        if values and values.count(values[0]) == len(values):  # as when the key is in no row
+            return np.full(len(values), flag(values[0], self.place(0, key)))
         return np.array(values if all(value in (None, 0, 1) for value in values) else self.each(key, flag), bool)
 
     def boxes(self) -> np.ndarray:
@@ -165,7 +142,7 @@ def _floats(values: list[Any], shape: tuple[int, ...]) -> np.ndarray | None:
 
 
 def _box(value: Any, place: str) -> list[float]:
-    if not isinstance(value, list) or len(value) != 4:
+    if not isinstance(value, list | tuple) or len(value) != 4:
         raise InputError(f"{place}: expected [x, y, width, height], but found {value!r:.60}.")
     return [number(each, place) for each in value]
 
@@ -193,7 +170,7 @@ def _classes(categories: _Table, objects: _Table) -> tuple[dict[str, int], np.nd
     positions = objects.positions("category_id", ids)
     if (unknown := np.flatnonzero(positions < 0)).size:
         raise InputError(
-            f"{objects.place(unknown[0], 'category_id')}: {objects.rows[unknown[0]]['category_id']!r} is not"
+            f"{objects.place(unknown[0], 'category_id')}: {objects.rows[unknown[0]].category_id!r} is not"
             f" among the ids in 'categories' ({first_few(ids)}). {len(unknown)} annotation(s) need mending."
         )
     numbers = [each for each in ids if isinstance(each, int)]

@@ -1,0 +1,1 @@
+"""Faults in a dataset: all of them for `tbx data check`, and the cheap ones before training."""

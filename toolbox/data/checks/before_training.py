@@ -1,0 +1,62 @@
+"""The checks that take seconds. They add to those of reading, which cover the labels' syntax and the images' headers."""
+
+import logging
+
+import numpy as np
+
+from toolbox.data.annotations import Annotations
+from toolbox.data.checks import boxes
+from toolbox.data.checks.images import copies_among, decode_all, glance_at
+from toolbox.data.checks.names import lookalike_classes
+from toolbox.data.transforms import Pipeline
+from toolbox.errors import InputError, first_few
+
+logger = logging.getLogger(__name__)
+
+# Pixels to decode: of files that seem cut short, and of validation images, which are otherwise first read late.
+_SUSPECT_PIXELS, _VALIDATION_PIXELS = 10**9, 10**8
+
+
+def check_before_training(train: Annotations, val: Annotations, pipeline: Pipeline) -> None:
+    """Refuse damaged images, and warn of what training can get past. `pipeline` is that of training."""
+    _check_images(train, val)
+    for sentence in lookalike_classes(train.classes):
+        logger.warning("%s", sentence)
+    for labels in (train, val):
+        repeated, contested = boxes.repeated_boxes(labels)
+        _warn(labels, repeated, "repeat another on the same image")
+        _warn(labels, contested, "repeat another with a different class")
+    _warn(val, boxes.empty_boxes(val) | boxes.boxes_outside(val), "have no area on their image, and count as missed")
+    _warn(
+        train,
+        boxes.small_boxes(train, pipeline),
+        f"are under {boxes.SMALLEST_SIDE} pixels across once resized, which is hard to learn without a larger scale",
+    )
+
+
+def _warn(labels: Annotations, objects: np.ndarray, finding: str) -> None:
+    if objects.any():
+        counts = objects.sum(), len(objects)
+        logger.warning("Split %r: %d of %d boxes %s: %s", labels.split, *counts, finding, boxes.images_with(labels, objects))
+
+
+def _check_images(train: Annotations, val: Annotations) -> None:
+    paths = [*val.paths.tolist(), *train.paths.tolist()]
+    glances = glance_at(paths)
+    pixels = np.concatenate([val.sizes, train.sizes]).prod(1)
+    suspect = np.array([glance.cut_short for glance in glances])
+    chosen = suspect & (np.cumsum(pixels * suspect) <= _SUSPECT_PIXELS)
+    chosen[: len(val)] |= np.cumsum(pixels[: len(val)]) <= _VALIDATION_PIXELS
+    decoded = decode_all(list(dict.fromkeys(paths[index] for index in np.flatnonzero(chosen))))
+    if damaged := [result for result in decoded.values() if isinstance(result, str)]:
+        raise InputError(
+            f"{train.source}: {len(damaged)} image(s) cannot be decoded. `tbx data check` looks for more."
+            + "".join(f"\n  {message}" for message in damaged[:3])
+        )
+    pairs = list(zip(paths, glances, strict=True))
+    if copies := copies_among(dict(pairs[: len(val)]), dict(pairs[len(val) :])):
+        logger.warning(
+            "%d of the %d validation images (%r) are copies of training images, so validation scores will be too"
+            " high: %s",
+            *(len(copies), len(val), val.split, first_few((f"{a} = {b}" for a, b in copies.items()), 3)),
+        )

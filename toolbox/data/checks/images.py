@@ -1,0 +1,82 @@
+"""Damaged and identical images: a thorough look that decodes everything, and a quick one that does not."""
+
+import hashlib
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
+from typing import NamedTuple, TypeVar
+
+from rich.console import Console
+from rich.progress import track
+
+from toolbox.data.images import Header, read_header, read_image
+from toolbox.errors import InputError
+
+T = TypeVar("T")
+
+_LARGE = 2**25  # pixels from which images are decoded one at a time, to bound the memory
+_one_large = threading.Lock()
+_TAIL = 256
+_ENDINGS = {".jpg": b"\xff\xd9", ".jpeg": b"\xff\xd9", ".jfif": b"\xff\xd9", ".png": b"IEND"}
+
+
+class Decoded(NamedTuple):
+    header: Header
+    digest: bytes  # of the upright pixels, so that a copy with other metadata or in another format matches
+
+
+def decode_all(paths: Sequence[str]) -> dict[str, Decoded | str]:
+    """For each image what it holds, or why it cannot be read."""
+    console = Console(stderr=True)
+    quiet = not console.is_terminal
+    results = track(_in_threads(_decode, paths), "Checking", len(paths), console=console, transient=True, disable=quiet)
+    return dict(zip(paths, results, strict=True))
+
+
+def _decode(path: str) -> Decoded | str:
+    try:
+        header = read_header(path)
+        with _one_large if header.size[0] * header.size[1] >= _LARGE else nullcontext():
+            return Decoded(header, repr(header.size).encode() + hashlib.sha256(read_image(path).data).digest())
+    except InputError as error:
+        return str(error)
+
+
+class Glance(NamedTuple):
+    cut_short: bool  # whether the file lacks its format's end mark. A sound one may, if data follows the mark
+    mark: int  # the same for identical files, and seldom for others
+
+
+def glance_at(paths: Sequence[str]) -> list[Glance]:
+    """From the last bytes of each file."""
+    return list(map(_glance, paths))
+
+
+def _glance(path: str) -> Glance:
+    with open(path, "rb", buffering=0) as file:
+        length = file.seek(0, os.SEEK_END)
+        file.seek(max(length - _TAIL, 0))
+        tail = file.read()
+    return Glance(_ENDINGS.get(os.path.splitext(path)[1].lower(), b"") not in tail, hash((length, tail)))
+
+
+def copies_among(paths: dict[str, Glance], others: dict[str, Glance]) -> dict[str, str]:
+    """For each of `paths` that has one, another file among `others` with the same bytes."""
+    shared = {each.mark for each in paths.values()} & {each.mark for each in others.values()}
+    originals = {_file_digest(path): path for path, each in others.items() if each.mark in shared}
+    suspects = (path for path, each in paths.items() if each.mark in shared and path not in others)
+    return {path: originals[digest] for path in suspects if (digest := _file_digest(path)) in originals}
+
+
+def _file_digest(path: str) -> bytes:
+    with open(path, "rb") as file:
+        return hashlib.file_digest(file, "sha256").digest()
+
+
+def _in_threads(work: Callable[[str], T], paths: Sequence[str]) -> Iterator[T]:
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
+        # In parts, so that Ctrl-C need not wait for the whole dataset.
+        for start in range(0, len(paths), 256):
+            yield from pool.map(work, paths[start : start + 256])
