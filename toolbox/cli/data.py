@@ -1,7 +1,9 @@
-"""Work on datasets."""
+"""Check, convert or tile a dataset."""
 
 import argparse
-from contextlib import nullcontext
+import json
+from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
 
 from toolbox import storage
 from toolbox.arguments import call_with
@@ -9,19 +11,66 @@ from toolbox.cli import options
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    text = "Cut large images and their labels into a dataset of tiles."
-    tile = parser.add_subparsers(metavar="ACTION", required=True).add_parser("tile", help=text, description=text)
-    tile.add_argument("path", metavar="PATH", help="a dataset's folder or annotation file")
-    tile.add_argument("out", metavar="OUT", help="a new folder")
+    actions = parser.add_subparsers(metavar="ACTION", required=True)
+    check, convert, tile = (actions.add_parser(f.__name__[1:], help=f.__doc__, description=f.__doc__) for f in _ACTIONS)
+    for command, action in zip((check, convert, tile), _ACTIONS, strict=True):
+        command.set_defaults(action=action)
+        command.add_argument("path", metavar="PATH", help="a dataset's folder or annotation file")
+    for command in (convert, tile):
+        command.add_argument("out", metavar="OUT", help="a new folder")
+
+    check.add_argument("--config", metavar="CONFIG", help="also find objects that are too small for this config")
+    check.add_argument("--sheet", metavar="FILE", help="where the contact sheet goes (default: in work_dirs/checks)")
+    options.add_json(check)
+    convert.add_argument("--to", required=True, choices=("coco", "voc", "yolo", "yolo-obb", "dota"))
     tile.add_argument("--size", dest="tile", type=options.positive, default=1024, metavar="N", help="default: 1024")
     options.add_tile_options(tile)
 
 
-def run(args: argparse.Namespace, show: options.Show) -> None:
+def run(args: argparse.Namespace, show: options.Show) -> int | None:
+    return args.action(args, show)
+
+
+def _check(args: argparse.Namespace, show: options.Show) -> int:
+    """Count a dataset's images and objects, look for faults, and draw a contact sheet."""
+    from toolbox.apis.checking import check_data, save_sheet
+    from toolbox.data.checks.summary import summary
+    from toolbox.logs import printable
+
+    findings = check_data(args.path, args.config)
+    sheet = save_sheet(findings, args.sheet)
+    if args.json:
+        show(json.dumps(findings.as_json() | {"sheet": sheet}))
+    else:
+        show(summary(findings) + (f"\nSee that the labels fit the images in {printable(sheet)}" if sheet else ""))
+    return 2 if any(problem.level == "error" for problem in findings.problems) else 0
+
+
+def _convert(args: argparse.Namespace, show: options.Show) -> None:
+    """Copy a dataset, with its images and splits, into another format."""
+    from toolbox.data.writers.conversion import convert_dataset
+
+    source = storage.local_dataset(args.path)
+    with _local(args.out) as out:
+        splits = convert_dataset(source, out, args.to)
+    for name, labels in splits.items():
+        show(f"{name}: {len(labels)} image(s), {len(labels.labels)} object(s)")
+    show(f"The {args.to} dataset is in {args.out}.")
+
+
+def _tile(args: argparse.Namespace, show: options.Show) -> None:
+    """Cut large images and their labels into a dataset of tiles."""
     from toolbox.data.tiling import Tiling, tile_dataset
 
     tiling = call_with(Tiling, options.tile_settings(args) or {}, "tbx data tile")
     source = storage.local_dataset(args.path)
-    with storage.writing_to(args.out) if storage.is_url(args.out) else nullcontext(args.out) as out:
+    with _local(args.out) as out:
         tile_dataset(source, out, tiling)
     show(f"The tiles are in {args.out}. Train on them with --data {args.out}")
+
+
+_ACTIONS = (_check, _convert, _tile)
+
+
+def _local(out: str) -> AbstractContextManager[str | Path]:
+    return storage.writing_to(out) if storage.is_url(out) else nullcontext(out)

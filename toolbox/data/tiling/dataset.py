@@ -8,7 +8,6 @@ from dataclasses import asdict
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import cv2
@@ -18,12 +17,12 @@ from rich.progress import track
 
 from toolbox.data.annotations import Annotations
 from toolbox.data.formats import coco, dota, open_dataset
-from toolbox.data.formats.parsing import file_errors
 from toolbox.data.headers import reconcile
 from toolbox.data.images import read_image
 from toolbox.data.tiling.grid import Tiling
 from toolbox.data.tiling.labels import KEPT_FROM, cut_labels
 from toolbox.data.tiling.tile import Tile
+from toolbox.data.writers.destination import check_destination, filling
 from toolbox.errors import InputError
 
 logger = logging.getLogger(__name__)
@@ -39,27 +38,21 @@ def tile_dataset(
     Returns for each split its `images`, `objects` and `tiles`, and the counts of `cut_labels`.
     """
     dataset, out = open_dataset(path), Path(out).expanduser()
-    with file_errors(out):
-        _check_destination(dataset.path, out)
+    check_destination(dataset.path, out)
     splits = {name: reconcile(dataset.read(name), need_images=True) for name in dataset.splits}
     if not any(splits.values()):
         raise InputError(f"{dataset.path} has no images to cut.")
 
     summary, origins = {}, {}
-    with file_errors(out):
-        out.mkdir(parents=True, exist_ok=True)
-        # A run that fails must not leave what looks like a whole dataset.
-        with TemporaryDirectory(prefix=".unfinished-", dir=out) as folder:
-            for name, source in splits.items():
-                if not len(source):
-                    logger.warning("%s: split %r has no images and is left out.", dataset.path, name)
-                    continue
-                summary[name], origins[name] = _write_split(source, Path(folder), name, tiling)
-                _report(name, summary[name])
-            metadata = {"format_version": FORMAT_VERSION, "tiling": asdict(tiling), "splits": origins}
-            Path(folder, "tiles.json").write_text(json.dumps(metadata), "utf-8")
-            for entry in sorted(Path(folder).iterdir()):
-                entry.rename(out / entry.name)
+    with filling(out) as folder:
+        for name, source in splits.items():
+            if not len(source):
+                logger.warning("%s: split %r has no images and is left out.", dataset.path, name)
+                continue
+            summary[name], origins[name] = _write_split(source, folder, name, tiling)
+            _report(name, summary[name])
+        metadata = {"format_version": FORMAT_VERSION, "tiling": asdict(tiling), "splits": origins}
+        (folder / "tiles.json").write_text(json.dumps(metadata), "utf-8")
     if len(summary) == 1:
         logger.warning(
             "%s has one split. Tiles held out from it for validation would overlap the training tiles,"
@@ -67,15 +60,6 @@ def tile_dataset(
             dataset.path,
         )
     return summary
-
-
-def _check_destination(source: Path, out: Path) -> None:
-    if source.resolve().is_relative_to(out.resolve()):
-        raise InputError(f"{out} is or holds the dataset to cut, {source}. Name a new folder for the tiles.")
-    if out.resolve().is_relative_to(source.resolve()):
-        raise InputError(f"{out} lies in {source}, so the tiles would join that dataset. Put them beside it.")
-    if out.exists() and (not out.is_dir() or any(out.iterdir())):
-        raise InputError(f"{out} exists and is not an empty folder. Name a new one, or empty it.")
 
 
 def _write_split(

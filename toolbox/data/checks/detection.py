@@ -1,0 +1,145 @@
+"""Every check of a dataset of boxes."""
+
+import os
+from collections.abc import Mapping
+from functools import reduce
+
+import numpy as np
+
+from toolbox.data.annotations import Annotations
+from toolbox.data.checks import boxes
+from toolbox.data.checks.findings import Example, Findings, held_warnings
+from toolbox.data.checks.images import Decoded
+from toolbox.data.checks.names import lookalike_classes
+from toolbox.data.checks.splits import check_images, choose_examples
+from toolbox.data.formats import FilePerImage, Format
+from toolbox.data.headers import reconcile
+from toolbox.data.splits import all_classes
+from toolbox.data.transforms import Pipeline
+from toolbox.errors import InputError, first_few
+
+_FAULTY_EXAMPLES = 5
+
+
+def check_detection(dataset: Format, pipeline: Pipeline | None = None) -> Findings:
+    """With the `pipeline` of training, also finds the objects that it makes too small."""
+    findings = Findings(dataset.path, dataset.name, "detection")
+    label_files: dict[str, str] = {}
+    splits = {name: _read(dataset, name, findings, label_files) for name in dataset.splits}
+    read = {name: labels for name, labels in splits.items() if labels is not None}
+    findings.classes = all_classes(dataset, list(read.values()))
+    for name, labels in splits.items():
+        if labels is None:
+            findings.count(name, 0, 0, np.zeros(0, np.int64))
+        else:
+            read[name] = labels.with_classes(findings.classes)
+            findings.count(name, len(labels), len(labels.labels), read[name].labels)
+    for sentence in lookalike_classes(findings.classes):
+        findings.add("warning", "similar_class_names", dataset.path, sentence)
+    if not read:
+        return findings
+
+    sound = check_images(findings, {name: labels.paths.tolist() for name, labels in read.items()})
+    stated = _each_once(list(read.values()))
+    with held_warnings():  # they name only the first few images, and `_check_sizes` names all
+        labels = reconcile(stated, need_images=False)
+    files = [label_files.get(path, path) for path in labels.paths.tolist()]
+    _check_sizes(findings, stated, files, sound)
+    faulty = _check_boxes(findings, labels, files)
+    if pipeline is not None:
+        _check_small_boxes(findings, labels, pipeline)
+    if not len(labels.labels) and len(read) == len(splits):
+        findings.add("error", "no_objects", dataset.path, "the labels hold no objects. Export them again.")
+    findings.measure("objects_per_image", labels.counts)
+    findings.measure("object_shorter_side", boxes.shorter_sides(labels))
+    findings.examples = _examples(labels, faulty, sound)
+    return findings
+
+
+def _read(dataset: Format, split: str, findings: Findings, label_files: dict[str, str]) -> Annotations | None:
+    """None if the split is malformed. Notes in `label_files` which file labels each image, where it has its own."""
+    with findings.reading():
+        try:
+            labels = dataset.read(split)
+        except InputError as error:
+            findings.add_message("error", "malformed_labels", str(error))
+            return None
+    return labels
+
+
+def _each_once(splits: list[Annotations]) -> Annotations:
+    """All the images. One that several splits list, as `trainval` does, stays once for each way it is labelled."""
+    joined = reduce(Annotations.followed_by, splits)
+    first: dict[tuple[str, int], int] = {}
+    for image, path in enumerate(joined.paths.tolist()):
+        first.setdefault((path, hash(joined.corners[joined.objects_of(image)].tobytes())), image)
+    return joined.take_images(list(first.values()))
+
+
+def _check_sizes(findings: Findings, labels: Annotations, files: list[str], sound: Mapping[str, Decoded]) -> None:
+    for path, file, (width, height) in zip(labels.paths.tolist(), files, labels.sizes.tolist(), strict=True):
+        if path not in sound:
+            continue
+        header, stated = sound[path].header, width > 0 and height > 0
+        sizes = f"the labels state {width} x {height}, and the image is {header.size[0]} x {header.size[1]}"
+        if stated and (width, height) == header.stored_size != header.size:
+            findings.add("warning", "exif_rotation", file, f"{sizes} after its EXIF rotation. The boxes are turned too.")
+        elif stated and (width, height) != header.size:
+            findings.add("warning", "size_mismatch", file, f"{sizes}. If it was resized, scale the boxes too.")
+        elif header.orientation != 1 and (not stated or header.size == header.stored_size):
+            message = "the image has an EXIF rotation that no labelled size confirms. See that the boxes fit it upright."
+            findings.add("warning", "exif_rotation", file, message)
+
+
+def _check_boxes(findings: Findings, labels: Annotations, files: list[str]) -> np.ndarray:
+    """A problem for each image and kind of fault. Returns [M]: which objects have any."""
+    empty = boxes.empty_boxes(labels)
+    outside = boxes.boxes_outside(labels) & ~empty
+    overhanging = boxes.boxes_past_the_edge(labels) & ~outside & ~empty
+    repeated, contested = boxes.repeated_boxes(labels)
+    faults = (
+        ("empty_box", empty, "are empty, with no area", "Training leaves them out."),
+        ("box_outside_image", outside, "lie outside the image", "Training leaves them out."),
+        ("box_past_edge", overhanging, "reach outside the image's edge", "They are kept."),
+        ("duplicate_box", repeated, "duplicate another", "Delete the copies, which count as missed in scoring."),
+        ("duplicate_box", contested, "duplicate one of another class", "Keep the right class."),
+    )
+    owners, extents = labels.owners, np.concatenate(labels.bounds, 1)
+
+    def describe(index: int) -> str:
+        edges = ", ".join(f"{edge:g}" for edge in extents[index].round(1))
+        return f"{labels.classes[labels.labels[index]]!r} at ({edges})"
+
+    for kind, faulty, finding, outcome in faults:
+        for image in np.unique(owners[faulty]).tolist():
+            own = labels.objects_of(image)
+            objects = own.start + np.flatnonzero(faulty[own])
+            message = f"{len(objects)} box(es) {finding}: {first_few(map(describe, objects), 3)}. {outcome}"
+            findings.add("warning", kind, files[image], message)
+    return empty | outside | overhanging | repeated | contested
+
+
+def _check_small_boxes(findings: Findings, labels: Annotations, pipeline: Pipeline) -> None:
+    small = boxes.small_boxes(labels, pipeline)
+    for label in np.unique(labels.labels[small]).tolist():
+        own = labels.labels == label
+        findings.add(
+            *("warning", "small_objects", findings.path),
+            f"{(small & own).sum()} of {own.sum()} {labels.classes[label]!r} objects are too small for the config, under"
+            f" {boxes.SMALLEST_SIDE} pixels across once resized: {boxes.images_with(labels, small & own)}."
+            " Raise its scale, or cut tiles with `tbx data tile`.",
+        )
+
+
+def _examples(labels: Annotations, faulty: np.ndarray, sound: Mapping[str, Decoded]) -> list[Example]:
+    """Some images with faulty boxes, then one of each class from the rarest up, then any."""
+    paths, owners = labels.paths.tolist(), labels.owners
+    usable = np.array([path in sound for path in paths], bool)
+    shown = usable[owners]
+    _, firsts, counts = np.unique(labels.labels[shown], return_index=True, return_counts=True)
+    wanted = [*np.unique(owners[faulty & shown])[:_FAULTY_EXAMPLES], *owners[shown][firsts[counts.argsort()]]]
+    return [
+        Example(paths[image], os.path.basename(paths[image]), labels.corners[own], labels.labels[own])
+        for image in choose_examples(usable, wanted)
+        for own in [labels.objects_of(image)]
+    ]

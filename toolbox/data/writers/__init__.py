@@ -1,0 +1,1 @@
+"""Writing a dataset, images and all, into a new folder."""

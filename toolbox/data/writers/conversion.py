@@ -1,0 +1,178 @@
+"""Copies a dataset into another format."""
+
+import logging
+import os
+import shutil
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+from rich.console import Console
+from rich.progress import track
+
+from toolbox.data.annotations import Annotations
+from toolbox.data.formats import Format, open_dataset
+from toolbox.data.formats.parsing import file_errors, string_array
+from toolbox.data.headers import reconcile
+from toolbox.data.images import is_image, read_header, read_image
+from toolbox.data.splits import all_classes
+from toolbox.data.writers.destination import check_destination, filling
+from toolbox.data.writers.losses import fit_labels
+from toolbox.data.writers.targets import TARGETS, UNWRITABLE, Target
+from toolbox.errors import InputError, first_few
+
+logger = logging.getLogger(__name__)
+
+_RESERVED_STEMS = ("classes", "predefined_classes", "readme", "license")  # readers pass over such label files
+_RESERVED_SPLITS = ("names", "nc", "path", "images", "labels", "annotations")
+_LONGEST_STEM = 200  # bytes
+
+
+def convert_dataset(path: str | os.PathLike[str], out: str | os.PathLike[str], to: str) -> dict[str, Annotations]:
+    """Write every split with its images under `out` in the format `to`. Returns the labels by their new splits."""
+    dataset, out, target = open_dataset(path), Path(out).expanduser(), TARGETS[to]
+    check_destination(dataset.path, out)
+    splits = _with_one_class_list(dataset, _read(dataset, target), target)
+    splits = {name: fit_labels(labels, target) for name, labels in splits.items()}
+    with filling(out) as root:
+        images = _Images(root, target)
+        splits = {name: images.place(labels, name) for name, labels in splits.items()}
+        target.write(root, splits)
+        images.copy()
+    return splits
+
+
+class _Names:
+    """Hands out names that differ, by adding -2, -3 and so on. `same` maps a name to what must differ."""
+
+    def __init__(self, reserved: Iterable[str] = (), same: Callable[[str], str] = str.casefold) -> None:
+        self.same, self.uses = same, Counter(reserved)
+
+    def take(self, wanted: str) -> str:
+        name = wanted
+        while self.uses[self.same(name)]:
+            self.uses[self.same(wanted)] += 1
+            name = f"{wanted}-{self.uses[self.same(wanted)]}"
+        self.uses[self.same(name)] = 1
+        return name
+
+
+def _file_name(text: str) -> str:
+    """Not hidden, not a path, and able to stand on a line of a list."""
+    text = UNWRITABLE.sub("_", text).replace("\\", "_").replace("/", "_")
+    text = text.encode()[:_LONGEST_STEM].decode(errors="ignore").strip()
+    return f"_{text}" if text[:1] in ("", ".") else text
+
+
+def _report_renamed(what: str, names: Mapping[str, str], why: str) -> None:
+    if changed := [f"{old!r} -> {new!r}" for old, new in names.items() if old != new]:
+        logger.warning("%d %s are renamed, %s: %s.", len(changed), what, why, first_few(changed))
+
+
+def _read(dataset: Format, target: Target) -> dict[str, Annotations]:
+    splits, names, renamed = {}, _Names(_RESERVED_SPLITS + ("all",) * (len(dataset.splits) > 1)), {}
+    for split in dataset.splits:
+        labels = reconcile(dataset.read(split), need_images=False)
+        if not len(labels):
+            logger.warning("%s: split %r has no images and is left out.", dataset.path, split)
+            continue
+        if target.needs_sizes and (unsized := labels.paths[(labels.sizes <= 0).any(1)].tolist()):
+            raise InputError(
+                f"{dataset.path}: {target.name} gives boxes as fractions of the image, and {len(unsized)} image(s) are"
+                f" missing or unreadable and have no labelled size: {first_few(unsized, 3)}. Restore them."
+            )
+        renamed[split] = names.take(_file_name(split))
+        splits[renamed[split]] = labels
+    if not splits:
+        raise InputError(f"{dataset.path} has no images to convert.")
+    _report_renamed("split(s)", renamed, "to serve as file names")
+    return splits
+
+
+def _with_one_class_list(dataset: Format, splits: dict[str, Annotations], target: Target) -> dict[str, Annotations]:
+    classes = all_classes(dataset, list(splits.values()))
+    splits = {name: labels.with_classes(classes) for name, labels in splits.items()}
+    ids = next(iter(splits.values())).category_ids if dataset.lists_classes else tuple(range(1, len(classes) + 1))
+    # A name that the target can hold is never the one to give way.
+    names = _Names((name for name in classes if target.class_name(name) == name), same=str)
+    renamed = {name: name if (new := target.class_name(name)) == name else names.take(new) for name in classes}
+    _report_renamed("class(es)", renamed, f"since {target.name} cannot hold their spacing or control characters")
+    used = {label for labels in splits.values() for label in np.unique(labels.labels).tolist()}
+    if "classes" not in target.holds and (unused := [name for at, name in enumerate(classes) if at not in used]):
+        logger.warning(
+            "%s has no list of classes, so %d without objects are lost: %s.", target.name, len(unused), first_few(unused)
+        )
+    return {name: replace(each, classes=tuple(renamed.values()), category_ids=ids) for name, each in splits.items()}
+
+
+class _Images:
+    """Chooses where each image goes, and then brings it there."""
+
+    def __init__(self, root: Path, target: Target) -> None:
+        self.root, self.target = root, target
+        self.stems: dict[Path, _Names] = {}
+        self.places: dict[tuple[object, ...], Path] = {}
+        self.sources: dict[Path, str] = {}
+        self.redrawn: dict[str, None] = {}
+        self.renamed: dict[str, str] = {}
+
+    def place(self, labels: Annotations, split: str) -> Annotations:
+        """The labels with their new paths. Splits in one folder share an image if they label it alike."""
+        folder, paths = self.root / self.target.image_folder(split), []
+        seen: Counter[str] = Counter()
+        for image, source in enumerate(labels.paths.tolist()):
+            own, seen[source] = labels.objects_of(image), seen[source] + 1
+            objects = hash(tuple(column[own].tobytes() for column in (labels.corners, labels.labels, labels.difficult)))
+            key = folder, source, seen[source], objects
+            if key not in self.places:
+                self.places[key] = self._new_path(folder, source)
+            paths.append(str(self.places[key]))
+        return replace(labels, paths=string_array(paths, labels.source))
+
+    def _new_path(self, folder: Path, source: str) -> Path:
+        name = os.path.basename(source)
+        stem, suffix = os.path.splitext(name) if is_image(name) else (name, ".png")
+        if _must_redraw(source):
+            self.redrawn[source] = None
+            suffix = suffix if suffix.lower() in (".jpg", ".jpeg") else ".png"
+        if folder not in self.stems:
+            self.stems[folder] = _Names(_RESERVED_STEMS)
+        path = folder / (self.stems[folder].take(_file_name(stem)) + suffix)
+        if path.stem != stem:
+            self.renamed[source] = path.name
+        self.sources[path] = source
+        return path
+
+    def copy(self) -> None:
+        console = Console(stderr=True)
+        missing: dict[str, None] = {}
+        pairs = track(self.sources.items(), "Copying", console=console, transient=True, disable=not console.is_terminal)
+        for path, source in pairs:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            if source in self.redrawn:
+                Image.fromarray(read_image(source)).save(path, quality=95, subsampling=0)
+            elif os.path.isfile(source):
+                with file_errors(Path(source)):
+                    original = open(source, "rb")  # noqa: SIM115  a failure to write is not this file's fault
+                with original, path.open("wb") as copy:
+                    shutil.copyfileobj(original, copy)
+            else:
+                missing[source] = None
+        _report_renamed("image(s)", self.renamed, "so that each has a label file of its own")
+        for sources, finding in (
+            (self.redrawn, "have an EXIF rotation or no usual suffix, and were saved again as upright 8-bit RGB"),
+            (missing, "are missing, so only their labels were converted"),
+        ):
+            if sources:
+                logger.warning("%d image(s) %s: %s.", len(sources), finding, first_few(sources, 3))
+
+
+def _must_redraw(source: str) -> bool:
+    """Tools disagree on whether EXIF applies, and on upright pixels they cannot."""
+    try:
+        return read_header(source).orientation != 1 or not is_image(source)
+    except InputError:
+        return False

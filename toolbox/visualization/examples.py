@@ -1,0 +1,34 @@
+"""A dataset's images with their labels, on one sheet."""
+
+from collections.abc import Sequence
+
+import cv2
+import numpy as np
+
+from toolbox.data.checks.findings import Example
+from toolbox.data.images import read_image
+from toolbox.visualization.boxes import draw_boxes
+from toolbox.visualization.sheets import PAPER, contact_sheet
+from toolbox.visualization.text import text_mask
+
+_COLUMNS, _SIDE, _TEXT = 5, 400, 14
+_MOST_ENLARGED = 4
+
+
+def draw_examples(examples: Sequence[Example], classes: Sequence[str]) -> np.ndarray:
+    return contact_sheet([_captioned(_picture(each, classes), each.caption) for each in examples], _COLUMNS)
+
+
+def _picture(example: Example, classes: Sequence[str]) -> np.ndarray:
+    image = read_image(example.path)
+    stored = np.array(image.shape[1::-1])
+    scale = min(_SIDE / stored.max(), _MOST_ENLARGED)
+    width, height = (stored * scale).round().clip(1).astype(int).tolist()
+    image = cv2.resize(image, (width, height), interpolation=cv2.INTER_AREA if scale < 1 else cv2.INTER_CUBIC)
+    return draw_boxes(image, example.corners * (width, height) / stored, example.labels, classes)
+
+
+def _captioned(picture: np.ndarray, caption: str) -> np.ndarray:
+    ink = text_mask(caption[:100], _TEXT)[:, :_SIDE]
+    line = np.repeat(PAPER - ink[..., None], 3, 2)
+    return contact_sheet([picture, line], columns=1)
