@@ -35,8 +35,8 @@ class Example(NamedTuple):
 @dataclass
 class Findings:
     path: Path
-    format: str
-    task: str
+    format: str | None  # None if no reader takes the data
+    task: str | None
     classes: list[str] = field(default_factory=list)
     splits: dict[str, dict[str, Any]] = field(default_factory=dict)
     sizes: dict[str, dict[str, float]] = field(default_factory=dict)

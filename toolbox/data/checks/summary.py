@@ -14,12 +14,15 @@ _BAR = 20
 
 
 def summary(findings: Findings) -> str:
+    problems = "\n".join(map(_one_line, _problems(findings)))
+    if not findings.splits:
+        return problems
     heading = f"{findings.path}: {findings.task} labels in the {findings.format} format"
     parts = [_one_line(heading), _counts(findings)]
     if findings.sizes:
         rows = [[name.replace("_", " "), *(f"{v:g}" for v in each.values())] for name, each in findings.sizes.items()]
         parts.append(_table([["", *PERCENTILES], *rows]).table)
-    return "\n\n".join([*parts, "\n".join(map(_one_line, _problems(findings)))])
+    return "\n\n".join([*parts, problems])
 
 
 def _counts(findings: Findings) -> str:
