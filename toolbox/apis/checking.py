@@ -9,10 +9,12 @@ from toolbox.config import load_config
 from toolbox.data.checks.classification import check_class_folders
 from toolbox.data.checks.detection import check_detection
 from toolbox.data.checks.findings import Findings
+from toolbox.data.checks.text import check_text
 from toolbox.data.formats import open_dataset
 from toolbox.data.transforms import Pipeline
 from toolbox.engine.recipe import Recipe
 from toolbox.errors import InputError, ToolboxError
+from toolbox.registry import FORMATS
 from toolbox.storage import Location
 from toolbox.visualization import save_picture
 from toolbox.visualization.examples import draw_examples
@@ -27,7 +29,10 @@ def check_data(location: Location, config: Location | None = None) -> Findings:
     if not os.path.exists(path):
         raise InputError(f"{path}: no such file or folder. Name a dataset's folder or annotation file.")
     try:
-        return check_class_folders(path) or check_detection(open_dataset(path), pipeline)
+        # Objects first: their datasets may hold lists of images, and always hold folders of them.
+        has_objects = any(FORMATS.get(name).detect(path) is not None for name in FORMATS.names())
+        other = None if has_objects else check_text(path) or check_class_folders(path)
+        return other or check_detection(open_dataset(path), pipeline)
     except InputError as error:
         findings = Findings(path, None, None)
         findings.add_message("error", "malformed_labels", str(error))

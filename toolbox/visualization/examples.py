@@ -6,7 +6,6 @@ import cv2
 import numpy as np
 
 from toolbox.data.checks.findings import Example
-from toolbox.data.images import read_image
 from toolbox.visualization.boxes import draw_boxes
 from toolbox.visualization.sheets import PAPER, contact_sheet
 from toolbox.visualization.text import text_mask
@@ -20,7 +19,7 @@ def draw_examples(examples: Sequence[Example], classes: Sequence[str]) -> np.nda
 
 
 def _picture(example: Example, classes: Sequence[str]) -> np.ndarray:
-    image = read_image(example.path)
+    image = example.read(example.path)
     stored = np.array(image.shape[1::-1])
     scale = min(_SIDE / stored.max(), _MOST_ENLARGED)
     width, height = (stored * scale).round().clip(1).astype(int).tolist()

@@ -79,7 +79,7 @@ def test_a_faulty_box_is_reported_once_with_its_label_file(check, voc, objects, 
 def test_an_inverted_box_is_reported_with_its_image(check, voc):
     write(voc / "Annotations/a.xml", voc_text([("cat", (12, 4, 2, 20))]))
     (problem,) = check(voc)["problems"]
-    assert problem["level"] == "warning" and "inverted" in problem["message"] and "a.jpg" in problem["message"]
+    assert problem["level"] == "warning" and "inverted" in problem["message"] and problem["file"].endswith("a.xml")
 
 
 def test_sizes_that_disagree_are_told_from_exif_rotations(check, voc):
@@ -111,7 +111,7 @@ def test_every_malformed_label_file_is_an_error_and_the_rest_are_checked(check, 
         ("error", "malformed_labels", "c.xml"),
         ("warning", "empty_box", "b.xml"),
     ]
-    assert counts(found) == {"train": (1, 1), "trainval": (2, 1), "val": (1, 0)}
+    assert counts(found) == {"train": (2, 1), "trainval": (4, 1), "val": (2, 0)}
 
 
 @pytest.mark.parametrize("text", ["", '{"images": [], "annotations": ['])
@@ -174,10 +174,33 @@ def test_class_folders(check, tmp_path):
     assert (found["task"], counts(found)) == ("classification", {"train": (3, 3), "val": (2, 2)})
     assert found["splits"]["train"]["per_class"] == {"Dog": 0, "cat": 2, "dog": 1}
     assert problems(found) == [
-        ("warning", "image_in_two_classes", "e.jpg"),
         ("warning", "image_in_two_splits", "e.jpg"),
+        ("warning", "image_with_two_labels", "e.jpg"),
         ("warning", "similar_class_names", "data"),
     ]
+
+
+def test_images_of_text(check, tmp_path):
+    picture(tmp_path / "data/a.jpg")
+    picture(tmp_path / "data/b.jpg")
+    write(tmp_path / "data/train.txt", "a.jpg aAa\nc.jpg b")
+    write(tmp_path / "data/val.txt", "b.jpg a")
+    found = check(tmp_path / "data")
+    assert (found["task"], found["classes"]) == ("text", ["A", "a", "b"])
+    assert found["splits"]["train"] == {"images": 2, "objects": 2, "per_class": {"A": 1, "a": 2, "b": 1}}
+    assert problems(found) == [
+        ("error", "missing_image", "c.jpg"),
+        ("warning", "image_in_two_splits", "b.jpg"),
+        ("warning", "image_with_two_labels", "b.jpg"),
+    ]
+    write(tmp_path / "data/val.txt", "b.jpg a\nc.jpg")
+    assert problems(check(tmp_path / "data")) == [("error", "malformed_labels", "val.txt")]
+
+
+def test_captcha_has_its_published_counts(check, public_data):
+    found = check(public_data / "captcha")
+    assert counts(found) == {"train": (832, 832), "val": (208, 208)}
+    assert "".join(found["classes"]) == "2345678bcdefgmnpwxy"
 
 
 def test_bccd_has_two_empty_boxes(check, public_data):

@@ -54,13 +54,16 @@ def save(root, split, images, rotated):
 def test_every_format_reads_back_what_it_holds(tmp_path_factory, to, splits, data):
     root, holds = tmp_path_factory.mktemp("round"), TARGETS[to].holds
     contents = {split: data.draw(IMAGES) for split in splits}
-    contents[splits[0]][0].append(data.draw(OBJECT))
+    for split in {splits[0], "test_inshore"} & set(splits):  # labels without any object have no format
+        contents[split][0].append(data.draw(OBJECT))
     corners = {split: save(root / "in", split, images, "rotation" in holds) for split, images in contents.items()}
     convert_dataset(root / "in", root / "out", to)
     moved = (root / "out").rename(root / "moved")
-    assert split_names(moved) == splits
+    homes = {split: moved / split if to.startswith("yolo") and "_" in split else moved for split in splits}
+    assert {split for split in splits if homes[split] == moved} <= set(split_names(moved)) <= set(splits)
     for split, images in contents.items():
-        labels, objects = read_split(moved, split), [each for objects in images for each in objects]
+        labels = read_split(homes[split], split if homes[split] == moved else None)
+        objects = [each for objects in images for each in objects]
         assert labels.counts.tolist() == [len(objects) for objects in images]
         assert all(Path(path).is_relative_to(moved) for path in labels.paths)
         assert names_of(labels) == [each[5] for each in objects]

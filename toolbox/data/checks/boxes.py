@@ -1,4 +1,4 @@
-"""Faulty boxes. Each test returns [M] bool, and passes any box whose image has no known size."""
+"""Faulty boxes. Each test returns [M] bool. One that needs the size of an image passes the box if that is unknown."""
 
 import numpy as np
 
@@ -23,6 +23,11 @@ def boxes_outside(labels: Annotations) -> np.ndarray:
     """Wholly outside."""
     sizes, (low, high) = labels.sizes[labels.owners], labels.bounds
     return (sizes > 0).all(1) & ((high <= 0) | (low >= sizes)).any(1)
+
+
+def boxes_in_fractions(labels: Annotations) -> np.ndarray:
+    """Not in pixels, because the format gives fractions and the image is not there to give its size."""
+    return (labels.sizes[labels.owners] <= 0).any(1) & (labels.format == "yolo")
 
 
 def boxes_past_the_edge(labels: Annotations, slack: float = _SLACK) -> np.ndarray:

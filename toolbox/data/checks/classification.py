@@ -35,7 +35,7 @@ def check_class_folders(path: Path) -> Findings | None:
     for first, *others in alike.values():
         for other in (other for other in others if labels[other] != labels[first]):
             twin = os.path.relpath(paths[first], path)
-            findings.add("warning", "image_in_two_classes", paths[other], f"identical to {twin}. Keep the right one.")
+            findings.add("warning", "image_with_two_labels", paths[other], f"identical to {twin}. Keep the right one.")
 
     usable = np.array([image in sound for image in paths])
     chosen = choose_examples(usable, np.unique(labels, return_index=True)[1].tolist())

@@ -1,8 +1,10 @@
 """Every check of a dataset of boxes."""
 
 import os
+import re
 from collections.abc import Mapping
 from functools import reduce
+from pathlib import Path
 
 import numpy as np
 
@@ -12,7 +14,7 @@ from toolbox.data.checks.findings import Example, Findings, held_warnings
 from toolbox.data.checks.images import Decoded
 from toolbox.data.checks.names import lookalike_classes
 from toolbox.data.checks.splits import check_images, choose_examples
-from toolbox.data.formats import FilePerImage, Format
+from toolbox.data.formats import FilePerImage, Format, ImageLabels
 from toolbox.data.headers import reconcile
 from toolbox.data.splits import all_classes
 from toolbox.data.transforms import Pipeline
@@ -43,12 +45,13 @@ def check_detection(dataset: Format, pipeline: Pipeline | None = None) -> Findin
     stated = _each_once(list(read.values()))
     with held_warnings():  # they name only the first few images, and `_check_sizes` names all
         labels = reconcile(stated, need_images=False)
+    labels = labels.keep_objects(~boxes.boxes_in_fractions(labels))
     files = [label_files.get(path, path) for path in labels.paths.tolist()]
     _check_sizes(findings, stated, files, sound)
     faulty = _check_boxes(findings, labels, files)
     if pipeline is not None:
         _check_small_boxes(findings, labels, pipeline)
-    if not len(labels.labels) and len(read) == len(splits):
+    if not len(stated.labels) and not any(problem.kind == "malformed_labels" for problem in findings.problems):
         findings.add("error", "no_objects", dataset.path, "the labels hold no objects. Export them again.")
     findings.measure("objects_per_image", labels.counts)
     findings.measure("object_shorter_side", boxes.shorter_sides(labels))
@@ -58,13 +61,40 @@ def check_detection(dataset: Format, pipeline: Pipeline | None = None) -> Findin
 
 def _read(dataset: Format, split: str, findings: Findings, label_files: dict[str, str]) -> Annotations | None:
     """None if the split is malformed. Notes in `label_files` which file labels each image, where it has its own."""
-    with findings.reading():
-        try:
-            labels = dataset.read(split)
-        except InputError as error:
-            findings.add_message("error", "malformed_labels", str(error))
-            return None
+    parsed: list[Path] = []
+    try:
+        with held_warnings() as warnings:
+            labels = (_forgiving(dataset, findings, parsed) if isinstance(dataset, FilePerImage) else dataset).read(split)
+    except InputError as error:
+        findings.add_message("error", "malformed_labels", str(error))
+        return None
+    paths = labels.paths.tolist()
+    if len(parsed) == len(paths):
+        label_files |= {path: str(file) for path, file in zip(paths, parsed, strict=True) if os.path.exists(file)}
+    # A reader's warning about objects ends with the images that hold them. The first stands for all.
+    files = {os.path.basename(path): label_files.get(path, path) for path in reversed(paths)} if warnings else {}
+    for message in warnings:
+        named = (files[name] for name in re.split(r", in |[:,] | and \d+ more|\.$", message) if name in files)
+        findings.add_message("warning", "changed_on_reading", message, next(named, None))
     return labels
+
+
+def _forgiving(dataset: FilePerImage, findings: Findings, parsed: list[Path]) -> FilePerImage:
+    """The same dataset, but a malformed file is a finding and holds no objects, so that it hides no other fault."""
+
+    class Forgiving(type(dataset)):  # type: ignore[misc]
+        def __init__(self) -> None:
+            vars(self).update(vars(dataset))
+
+        def parse(self, file: Path) -> ImageLabels:
+            parsed.append(file)
+            try:
+                return super().parse(file)
+            except InputError as error:
+                findings.add_message("error", "malformed_labels", str(error))
+                return ImageLabels()
+
+    return Forgiving()
 
 
 def _each_once(splits: list[Annotations]) -> Annotations:

@@ -3,13 +3,15 @@
 import logging
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
+
+from toolbox.data.images import read_image
 
 Level = Literal["error", "warning"]
 
@@ -30,6 +32,7 @@ class Example(NamedTuple):
     caption: str
     corners: np.ndarray = np.zeros((0, 4, 2))
     labels: np.ndarray = np.zeros(0, np.int64)  # into the findings' classes
+    read: Callable[[str], np.ndarray] = read_image
 
 
 @dataclass
@@ -52,14 +55,14 @@ class Findings:
     def add(self, level: Level, kind: str, file: object, message: str) -> None:
         self._problems[Problem(level, kind, str(file), message)] = None
 
-    def add_message(self, level: Level, kind: str, message: str) -> None:
+    def add_message(self, level: Level, kind: str, message: str, file: str | None = None) -> None:
         """A reader's error or warning. Most start with their file, and the rest are put down to the dataset."""
         ends = [match.start() for match in re.finditer("[:,]? ", message[:4096])]
         end = next((end for end in reversed(ends) if _is_path(message[:end])), None)
         if end is None:
-            self.add(level, kind, self.path, message)
+            self.add(level, kind, file or self.path, message)
         else:
-            self.add(level, kind, message[:end], message[end:].lstrip(":, "))
+            self.add(level, kind, file or message[:end], message[end:].lstrip(":, "))
 
     def count(self, split: str, images: int, objects: int, labels: np.ndarray) -> None:
         counts = np.bincount(labels, minlength=len(self.classes)).tolist()

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from typing import NamedTuple, TypeVar
 
+import numpy as np
 from rich.console import Console
 from rich.progress import track
 
@@ -15,6 +16,7 @@ from toolbox.data.images import Header, read_header, read_image
 from toolbox.errors import InputError
 
 T = TypeVar("T")
+Reader = Callable[[str], np.ndarray]
 
 _LARGE = 2**25  # pixels from which images are decoded one at a time, to bound the memory
 _one_large = threading.Lock()
@@ -27,19 +29,25 @@ class Decoded(NamedTuple):
     digest: bytes  # of the upright pixels, so that a copy with other metadata or in another format matches
 
 
-def decode_all(paths: Sequence[str]) -> dict[str, Decoded | str]:
-    """For each image what it holds, or why it cannot be read."""
+def decode_all(paths: Sequence[str], read: Reader | None = None) -> dict[str, Decoded | str]:
+    """For each image what it holds, or why it cannot be read. `read` is for images that are not files."""
     console = Console(stderr=True)
-    quiet = not console.is_terminal
-    results = track(_in_threads(_decode, paths), "Checking", len(paths), console=console, transient=True, disable=quiet)
-    return dict(zip(paths, results, strict=True))
+    results = _in_threads(_decode, paths) if read is None else (_decode(path, read) for path in paths)
+    shown = track(results, "Checking", len(paths), console=console, transient=True, disable=not console.is_terminal)
+    return dict(zip(paths, shown, strict=True))
 
 
-def _decode(path: str) -> Decoded | str:
+def _decode(path: str, read: Reader | None = None) -> Decoded | str:
+    def decoded(pixels: np.ndarray, header: Header | None = None) -> Decoded:
+        size = pixels.shape[1], pixels.shape[0]
+        return Decoded(header or Header(size, 1), repr(size).encode() + hashlib.sha256(pixels.data).digest())
+
     try:
+        if read is not None:
+            return decoded(read(path))
         header = read_header(path)
         with _one_large if header.size[0] * header.size[1] >= _LARGE else nullcontext():
-            return Decoded(header, repr(header.size).encode() + hashlib.sha256(read_image(path).data).digest())
+            return decoded(read_image(path), header)
     except InputError as error:
         return str(error)
 

@@ -9,21 +9,22 @@ from itertools import combinations
 import numpy as np
 
 from toolbox.data.checks.findings import Findings
-from toolbox.data.checks.images import Decoded, decode_all
+from toolbox.data.checks.images import Decoded, Reader, decode_all
 from toolbox.errors import first_few
 
 EXAMPLES = 20
 _ROLES = ("train", "val", "test")
 
 
-def check_images(findings: Findings, splits: Mapping[str, Sequence[str]]) -> dict[str, Decoded]:
+def check_images(findings: Findings, splits: Mapping[str, Sequence[str]], read: Reader | None = None) -> dict[str, Decoded]:
     """Decode each image once, and return the sound ones."""
     sound = {}
-    for path, result in decode_all(list(dict.fromkeys(path for paths in splits.values() for path in paths))).items():
+    every = list(dict.fromkeys(path for paths in splits.values() for path in paths))
+    for path, result in decode_all(every, read).items():
         findings.folders.add(os.path.dirname(path))
         if isinstance(result, Decoded):
             sound[path] = result
-        elif os.path.exists(path):
+        elif read is not None or os.path.exists(path):
             findings.add("error", "corrupt_image", path, result.removeprefix(f"{path}: "))
         else:
             findings.add("error", "missing_image", path, "no such image. Restore it, or remove it from the labels.")

@@ -14,6 +14,7 @@ from rich.console import Console
 from rich.progress import track
 
 from toolbox.data.annotations import Annotations
+from toolbox.data.checks.boxes import boxes_in_fractions
 from toolbox.data.formats import Format, open_dataset
 from toolbox.data.formats.parsing import file_errors, string_array
 from toolbox.data.headers import reconcile
@@ -26,7 +27,8 @@ from toolbox.errors import InputError, first_few
 
 logger = logging.getLogger(__name__)
 
-_RESERVED_STEMS = ("classes", "predefined_classes", "readme", "license")  # readers pass over such label files
+# Readers take such label files for something else.
+_RESERVED_STEMS = ("classes", "_classes", "predefined_classes", "labels", "readme", "license")
 _RESERVED_SPLITS = ("names", "nc", "path", "images", "labels", "annotations")
 _LONGEST_STEM = 200  # bytes
 
@@ -79,9 +81,10 @@ def _read(dataset: Format, target: Target) -> dict[str, Annotations]:
         if not len(labels):
             logger.warning("%s: split %r has no images and is left out.", dataset.path, split)
             continue
-        if target.needs_sizes and (unsized := labels.paths[(labels.sizes <= 0).any(1)].tolist()):
+        needs_sizes = target.needs_sizes or boxes_in_fractions(labels).any()
+        if needs_sizes and (unsized := labels.paths[(labels.sizes <= 0).any(1) & (labels.counts > 0)].tolist()):
             raise InputError(
-                f"{dataset.path}: {target.name} gives boxes as fractions of the image, and {len(unsized)} image(s) are"
+                f"{dataset.path}: YOLO gives boxes as fractions of the image, and {len(unsized)} image(s) are"
                 f" missing or unreadable and have no labelled size: {first_few(unsized, 3)}. Restore them."
             )
         renamed[split] = names.take(_file_name(split))
