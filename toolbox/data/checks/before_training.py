@@ -37,7 +37,9 @@ def check_before_training(train: Annotations, val: Annotations, pipeline: Pipeli
 def _warn(labels: Annotations, objects: np.ndarray, finding: str) -> None:
     if objects.any():
         counts = objects.sum(), len(objects)
-        logger.warning("Split %r: %d of %d boxes %s: %s", labels.split, *counts, finding, boxes.images_with(labels, objects))
+        logger.warning(
+            "Split %r: %d of %d boxes %s: %s", labels.split, *counts, finding, boxes.images_with(labels, objects)
+        )
 
 
 def _check_images(train: Annotations, val: Annotations) -> None:

@@ -60,7 +60,9 @@ def small_boxes(labels: Annotations, pipeline: Pipeline) -> np.ndarray:
     steps = np.log(labels.sizes[known]) // 0.02
     _, examples, groups = np.unique(steps, return_index=True, return_inverse=True, axis=0)
     scales = np.full(len(labels), np.nan)
-    scales[known] = np.array([_usual_scale(pipeline, (w, h)) for w, h in labels.sizes[known][examples].tolist()])[groups]
+    scales[known] = np.array([_usual_scale(pipeline, (w, h)) for w, h in labels.sizes[known][examples].tolist()])[
+        groups
+    ]
     sides = shorter_sides(labels) * scales[labels.owners]
     return (sides > 0) & (sides < SMALLEST_SIDE) & ~labels.ignored
 

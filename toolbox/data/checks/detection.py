@@ -64,7 +64,9 @@ def _read(dataset: Format, split: str, findings: Findings, label_files: dict[str
     parsed: list[Path] = []
     try:
         with held_warnings() as warnings:
-            labels = (_forgiving(dataset, findings, parsed) if isinstance(dataset, FilePerImage) else dataset).read(split)
+            labels = (_forgiving(dataset, findings, parsed) if isinstance(dataset, FilePerImage) else dataset).read(
+                split
+            )
     except InputError as error:
         findings.add_message("error", "malformed_labels", str(error))
         return None
@@ -113,11 +115,15 @@ def _check_sizes(findings: Findings, labels: Annotations, files: list[str], soun
         header, stated = sound[path].header, width > 0 and height > 0
         sizes = f"the labels state {width} x {height}, and the image is {header.size[0]} x {header.size[1]}"
         if stated and (width, height) == header.stored_size != header.size:
-            findings.add("warning", "exif_rotation", file, f"{sizes} after its EXIF rotation. The boxes are turned too.")
+            findings.add(
+                "warning", "exif_rotation", file, f"{sizes} after its EXIF rotation. The boxes are turned too."
+            )
         elif stated and (width, height) != header.size:
             findings.add("warning", "size_mismatch", file, f"{sizes}. If it was resized, scale the boxes too.")
         elif header.orientation != 1 and (not stated or header.size == header.stored_size):
-            message = "the image has an EXIF rotation that no labelled size confirms. See that the boxes fit it upright."
+            message = (
+                "the image has an EXIF rotation that no labelled size confirms. See that the boxes fit it upright."
+            )
             findings.add("warning", "exif_rotation", file, message)
 
 

@@ -16,7 +16,9 @@ EXAMPLES = 20
 _ROLES = ("train", "val", "test")
 
 
-def check_images(findings: Findings, splits: Mapping[str, Sequence[str]], read: Reader | None = None) -> dict[str, Decoded]:
+def check_images(
+    findings: Findings, splits: Mapping[str, Sequence[str]], read: Reader | None = None
+) -> dict[str, Decoded]:
     """Decode each image once, and return the sound ones."""
     sound = {}
     every = list(dict.fromkeys(path for paths in splits.values() for path in paths))

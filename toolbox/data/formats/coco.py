@@ -17,7 +17,8 @@ from toolbox.data.formats.base import Format
 from toolbox.data.formats.coco_json import read_sections
 from toolbox.data.formats.coco_layouts import find_splits, image_paths
 from toolbox.data.formats.outlines import UPRIGHT_CORNERS, repair_outlines
-from toolbox.data.formats.parsing import MAX_COORDINATE, file_errors, flag, number, string_array
+from toolbox.data.formats.parsing import file_errors, flag, number, string_array
+from toolbox.data.limits import MAX_CLASSES, MAX_COORDINATE
 from toolbox.errors import InputError, first_few
 from toolbox.registry import FORMATS
 
@@ -166,6 +167,8 @@ def _id(value: Any, place: str) -> int | str:
 
 def _classes(categories: _Table, objects: _Table) -> tuple[dict[str, int], np.ndarray]:
     """Each class name's category id, in the file's order, and each object's label."""
+    if len(categories.rows) > MAX_CLASSES:
+        raise InputError(f"{categories.name}: over the limit of {MAX_CLASSES:,} classes. Export the labels again.")
     ids, names = categories.distinct_ids(), categories.each("name", _name)
     positions = objects.positions("category_id", ids)
     if (unknown := np.flatnonzero(positions < 0)).size:
@@ -198,8 +201,8 @@ def write_labels(path: str | os.PathLike[str], annotations: Annotations) -> None
     path = Path(os.path.abspath(path))
     if annotations.oriented:
         logger.warning("%s: %d rotated box(es) are written as horizontal ones.", path, len(annotations.labels))
-    low = annotations.corners.min(1)
-    extents = annotations.corners.max(1) - low
+    low, high = annotations.bounds
+    extents = high - low
     image_ids = annotations.image_ids.tolist()
     images = [
         {

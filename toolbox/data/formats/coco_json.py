@@ -13,6 +13,7 @@ from typing import Any
 import msgspec
 
 from toolbox.data.formats.parsing import read_text
+from toolbox.data.limits import MAX_SPLIT_BYTES, check_bytes
 from toolbox.errors import InputError, one_line
 
 
@@ -59,6 +60,7 @@ def read_sections(file: Path) -> dict[str, list[Any]]:
 
 def _read_quickly(file: Path) -> dict[str, list[Any]]:
     with file.open("rb") as stream, mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        check_bytes(len(data), MAX_SPLIT_BYTES, file)
         start = len(codecs.BOM_UTF8) if data[:3] == codecs.BOM_UTF8 else 0
         with memoryview(data)[start:] as text:
             return msgspec.structs.asdict(msgspec.json.decode(text, type=_Document))

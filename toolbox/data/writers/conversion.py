@@ -106,7 +106,10 @@ def _with_one_class_list(dataset: Format, splits: dict[str, Annotations], target
     used = {label for labels in splits.values() for label in np.unique(labels.labels).tolist()}
     if "classes" not in target.holds and (unused := [name for at, name in enumerate(classes) if at not in used]):
         logger.warning(
-            "%s has no list of classes, so %d without objects are lost: %s.", target.name, len(unused), first_few(unused)
+            "%s has no list of classes, so %d without objects are lost: %s.",
+            target.name,
+            len(unused),
+            first_few(unused),
         )
     return {name: replace(each, classes=tuple(renamed.values()), category_ids=ids) for name, each in splits.items()}
 

@@ -121,7 +121,9 @@ class Yolo(Target):
                 *(len(unusual), first_few(unusual)),
             )
         names = dict(enumerate(next(iter(splits.values())).classes))
-        _write_text(root / "data.yaml", yaml.safe_dump({**folders, "names": names}, allow_unicode=True, sort_keys=False))
+        _write_text(
+            root / "data.yaml", yaml.safe_dump({**folders, "names": names}, allow_unicode=True, sort_keys=False)
+        )
 
     def points(self, labels: Annotations) -> np.ndarray:
         """[M, K, 2] pixels: the pairs of numbers on each line."""
