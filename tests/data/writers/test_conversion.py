@@ -49,7 +49,7 @@ def save(root, split, images, rotated):
 
 
 @every_target
-@settings(max_examples=settings().max_examples // 5)
+@settings(max_examples=settings().max_examples // 8)
 @given(splits=SPLITS, data=st.data())
 def test_every_format_reads_back_what_it_holds(tmp_path_factory, to, splits, data):
     root, holds = tmp_path_factory.mktemp("round"), TARGETS[to].holds

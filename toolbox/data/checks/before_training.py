@@ -1,4 +1,4 @@
-"""The checks that take seconds. They add to those of reading, which cover the labels' syntax and the images' headers."""
+"""The checks that take seconds. They add to those of reading, which cover syntax and image headers."""
 
 import logging
 

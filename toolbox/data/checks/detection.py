@@ -161,8 +161,8 @@ def _check_small_boxes(findings: Findings, labels: Annotations, pipeline: Pipeli
         own = labels.labels == label
         findings.add(
             *("warning", "small_objects", findings.path),
-            f"{(small & own).sum()} of {own.sum()} {labels.classes[label]!r} objects are too small for the config, under"
-            f" {boxes.SMALLEST_SIDE} pixels across once resized: {boxes.images_with(labels, small & own)}."
+            f"{(small & own).sum()} of {own.sum()} {labels.classes[label]!r} objects are too small for the config,"
+            f" under {boxes.SMALLEST_SIDE} pixels across once resized: {boxes.images_with(labels, small & own)}."
             " Raise its scale, or cut tiles with `tbx data tile`.",
         )
 

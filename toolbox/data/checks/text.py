@@ -22,7 +22,7 @@ def check_text(path: Path) -> Findings | None:
     if not splits:
         return None
     first = next(iter(splits.values()))
-    names = {split: labels.names.tolist() for split, labels in splits.items()}
+    names = {split: labels.paths.tolist() for split, labels in splits.items()}
     texts = {split: labels.texts.tolist() for split, labels in splits.items()}
     findings.format, findings.classes = first.format, sorted(set().union(*map("".join, texts.values())))
     numbers = {character: number for number, character in enumerate(findings.classes)}
