@@ -24,7 +24,7 @@ from toolbox.inference.tiles import ONLY_DETECTORS_TILE
 from toolbox.models.classifiers import ImageClassifier
 from toolbox.ops import canonical_rbox
 from toolbox.storage import Location
-from toolbox.structures import ROTATED, Detections
+from toolbox.structures import ROTATED, Detections, Reading
 
 SCORE_THR = 0.3
 
@@ -71,6 +71,11 @@ class TextPredictor(WholeImagePredictor):
     kind = "a text recogniser"
 
     def _result(self, answer: Any, size: tuple[int, int], source: ImageSource) -> TextPrediction:
+        if not isinstance(answer, Reading):
+            raise InputError(
+                f"model.type: the model returns a {type(answer).__name__}. To predict, it must be a detector with"
+                " `select`, an ImageClassifier, or return a Reading."
+            )
         return TextPrediction(answer.text, answer.score, size=size, source=source)
 
     def in_boxes(self, image: np.ndarray, boxes: np.ndarray) -> list[TextPrediction]:
