@@ -91,6 +91,12 @@ class Section:
     parts: Sequence[Chart | Table | Matrix | Comparison | Mistake]
 
 
+def weakest_rows(scores: np.ndarray) -> tuple[list[int], str]:
+    """The classes that a table has room for, by rising score with NaN last, and a sentence if some are left out."""
+    note = f"The weakest {MOST_ROWS} of {len(scores):,} classes. " if len(scores) > MOST_ROWS else ""
+    return np.argsort(scores, kind="stable")[:MOST_ROWS].tolist(), note
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 

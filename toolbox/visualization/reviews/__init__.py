@@ -1,6 +1,6 @@
 """What predictions show about a model. Each task's module registers its type of truth with `review`."""
 
-from toolbox.visualization.reviews import detection
+from toolbox.visualization.reviews import classification, detection, recognition
 from toolbox.visualization.reviews.base import Review, review
 
-__all__ = ["Review", "detection", "review"]
+__all__ = ["Review", "classification", "detection", "recognition", "review"]

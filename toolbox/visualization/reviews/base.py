@@ -10,6 +10,10 @@ import numpy as np
 from toolbox.visualization.parts import Finding, Section, counted, quoted
 
 FEW = 20  # samples; a share of fewer is mostly chance
+SURE = 0.9
+FLAWLESS = Finding(
+    "Every sample is right.", "Check that none is also in the training data, then score new or harder ones."
+)
 
 
 @dataclass(frozen=True)
@@ -30,6 +34,14 @@ def review(truth: Any, predictions: Sequence[Any], samples: int, score_thr: floa
 
 def evenly_spread(total: int, count: int) -> list[int]:
     return np.linspace(0, total, min(count, total), endpoint=False).astype(int).tolist()
+
+
+def sure_mistakes(scores: np.ndarray) -> list[Finding]:
+    """From the scores of the wrong answers."""
+    if not (count := int((scores >= SURE).sum())):
+        return []
+    fact = f"The model is sure of {count:,} of its {counted(len(scores), 'wrong answer')}, with a score of {SURE} or more."
+    return [Finding(fact, "In such cases the label is often at fault. They come first among the worst mistakes.")]
 
 
 def weakest_class(

@@ -12,7 +12,7 @@ from toolbox.visualization.charts import Chart, unit_chart, unit_points
 from toolbox.visualization.comparison import draw_comparison
 from toolbox.visualization.matrices import confusion_parts
 from toolbox.visualization.outlines import compare
-from toolbox.visualization.parts import MOST_ROWS, Section, Share, Sketch, Table, percent
+from toolbox.visualization.parts import Section, Share, Sketch, Table, percent, weakest_rows
 from toolbox.visualization.reviews.base import Review, evenly_spread, review
 from toolbox.visualization.reviews.detection_findings import detection_findings
 
@@ -32,14 +32,13 @@ def _review(truth: Annotations, predictions: Sequence[Detections], samples: int,
     by_class = diagnosis.mistakes(diagnosis.detections.labels.numpy(), truth.labels, len(truth.classes))
     by_image = diagnosis.mistakes(diagnosis.images, truth.owners, len(truth))
     worst = [i for i in np.argsort(-by_image.sum(1), kind="stable")[:samples].tolist() if by_image[i].any()]
-    weakest_first = np.argsort(diagnosis.precision.mean(1), kind="stable").tolist()  # NaN sorts last
 
     setting = f"at score {diagnosis.threshold:.2f} and IoU 0.5"
     kinds = [_kinds(by_class.sum(0))] if by_class.any() else []
     sections = [
         Section("Mistakes", setting, [*kinds, *confusion_parts(diagnosis.confusion, truth.classes)]),
-        Section("Precision and recall", "at IoU 0.5", _curves(truth, diagnosis, weakest_first)),
-        Section("Classes", "weakest first", [_classes(truth, diagnosis, by_class, weakest_first)]),
+        Section("Precision and recall", "at IoU 0.5", _curves(truth, diagnosis)),
+        Section("Classes", "weakest first", [_classes(truth, diagnosis, by_class)]),
         Section(
             "Worst images",
             f"most mistakes first, {setting}",
@@ -58,11 +57,11 @@ def _kinds(counts: np.ndarray) -> Table:
     return Table("By kind", ["kind", "count", "share"], rows)
 
 
-def _curves(truth: Annotations, diagnosis: Diagnosis, weakest_first: list[int]) -> list[Chart]:
+def _curves(truth: Annotations, diagnosis: Diagnosis) -> list[Chart]:
     sweep, best = diagnosis.overall, diagnosis.overall.best
     if best is None:
         return []
-    present = [label for label in weakest_first if diagnosis.by_class[label].objects]
+    present = [label for label in weakest_rows(diagnosis.precision.mean(1))[0] if diagnosis.by_class[label].objects]
     precision = [(truth.classes[c], diagnosis.precision[c], diagnosis.precision[c].mean()) for c in present]
     title = "Precision by recall" + (f", the {MOST_CURVES} weakest classes" if len(present) > MOST_CURVES else "")
     figures = {"F1": sweep.f1, "precision": sweep.precision, "recall": sweep.recall}
@@ -78,18 +77,18 @@ def _curves(truth: Annotations, diagnosis: Diagnosis, weakest_first: list[int]) 
     ]
 
 
-def _classes(truth: Annotations, diagnosis: Diagnosis, mistakes: np.ndarray, weakest_first: list[int]) -> Table:
+def _classes(truth: Annotations, diagnosis: Diagnosis, mistakes: np.ndarray) -> Table:
+    shown, note = weakest_rows(diagnosis.precision.mean(1))
     rows = []
-    for label in weakest_first[:MOST_ROWS]:
+    for label in shown:
         sweep, curve = diagnosis.by_class[label], diagnosis.precision[label]
-        best = [None] * 3
+        best: list[object] = [None] * 3
         if (at := sweep.best) is not None:
             best = [Share(None, f"{SCORE_THRESHOLDS[at]:.2f}"), sweep.precision[at], sweep.recall[at]]
         sketch = Sketch(unit_points(RECALL_THRESHOLDS, curve))
         rows.append([truth.classes[label], sweep.objects, Share(curve.mean()), sketch, *best, *mistakes[label]])
     columns = ["class", "objects", "AP50", "PR curve", "best threshold", "precision", "recall"]
     columns += ["wrong class" if kind is Verdict.CLASS else kind.name.lower() for kind in MISTAKES]
-    note = f"The weakest {MOST_ROWS} of {len(weakest_first):,} classes. " if len(weakest_first) > MOST_ROWS else ""
     note += (
         "Precision and recall are at the class's own best threshold."
         f" Mistakes are at {diagnosis.threshold:.2f}, and a wrong box counts for the class that it names."
