@@ -6,6 +6,9 @@ from pathlib import Path
 
 import fsspec
 import pytest
+from runs.spots import TINY_CLASSIFIER, write_spots
+
+import toolbox
 
 
 @pytest.fixture(autouse=True)
@@ -55,3 +58,14 @@ def test_it_can_be_left_out_and_cannot_replace_a_checkpoint(tbx, trained):
     status, _, errors = tbx("test", trained.checkpoint, "--report", "last.pth")
     assert status == 2 and "ends in .html" in errors
     assert not list(Path().iterdir())
+
+
+def test_a_classifier_gets_its_report_and_no_files_of_boxes(tbx):
+    spots = write_spots(Path("spots"), {f"{split}/{name}": 2 for split in ("train", "val") for name in ("red", "blue")})
+    checkpoint = toolbox.train(TINY_CLASSIFIER, spots, "run", iters=1).checkpoint
+    assert tbx("test", checkpoint, "--out", "out")[0] == 0
+    assert sorted(path.name for path in Path("out").iterdir()) == ["metrics.json", "test_report.html"]
+    assert "Confusion matrix" in Path("out/test_report.html").read_text()
+    for flags in (["--voc"], ["--dota-submission", "dota"]):
+        status, _, errors = tbx("test", checkpoint, *flags)
+        assert status == 2 and "are for detectors" in errors

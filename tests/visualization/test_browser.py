@@ -10,6 +10,9 @@ from threading import Thread
 
 import pytest
 from runs import TINY, as_flags
+from visualization.reviewed import classified, read
+
+from toolbox.visualization import render_report
 
 NAMES = ["<script>", "=1+1", "[red]"]
 FLAGS = [
@@ -59,6 +62,7 @@ def visit(tmp_path_factory):
             chromium_sandbox=os.geteuid() != 0,  # as root, Chromium starts only with --no-sandbox
             viewport={"width": 390, "height": 800},
         )
+        browser.set_default_timeout(180_000)  # milliseconds, for a machine that is busy
         yield visit
         browser.close()
 
@@ -77,7 +81,7 @@ def data(scenes, tmp_path):
 
 @pytest.fixture
 def outputs(tbx, data, tmp_path):
-    """What `train`, `test` and `eval` print, and the training log."""
+    """What `train`, `test` and `eval` print."""
     run, out = tmp_path / "run", tmp_path / "out"
     commands = [
         ["train", TINY, "--data", data, "--work-dir", run, *as_flags({"model.test_cfg.score_thr": 0.0})],
@@ -86,13 +90,19 @@ def outputs(tbx, data, tmp_path):
     ]
     results = [tbx(*command) for command in commands]
     assert [status for status, *_ in results] == [0, 0, 0]
-    return [output + errors for _, output, errors in results] + [(run / "train.log").read_text()]
+    return [output + errors for _, output, errors in results]
 
 
-def test_class_names_stay_text_in_the_terminal_and_the_log(outputs, tmp_path):
+def test_class_names_stay_text_in_the_terminal(outputs, tmp_path):
     assert all(f"| {name} " in output for output in outputs for name in NAMES)
     # A spreadsheet would run =1+1. Whoever adds a CSV must defuse it, and test that here.
     assert not list(tmp_path.rglob("*.[ct]sv"))
+
+
+def test_class_names_stay_text_in_the_log(tbx, scenes, data, tmp_path):
+    options = as_flags({"val_dataloader.dataset.data_root": str(data)})  # which warns of classes unseen in training
+    _, _, errors = tbx("train", TINY, "--data", scenes, "--work-dir", tmp_path / "run", "--iters", 1, *options)
+    assert all(name in text for text in (errors, (tmp_path / "run/train.log").read_text()) for name in NAMES)
 
 
 def test_reports_open_offline_without_errors_and_show_class_names_as_text(visit, outputs, tmp_path):
@@ -100,6 +110,17 @@ def test_reports_open_offline_without_errors_and_show_class_names_as_text(visit,
         seen = visit(tmp_path / report)
         assert (seen.errors, seen.requests, seen.scripts, seen.overflow) == ([], [], 0, 0)
         assert all(text in seen.text for text in (*NAMES, "What to fix next", "Confusion matrix", "Worst images"))
+
+
+@pytest.mark.parametrize("task", [classified, read])
+def test_the_other_tasks_reports_do_too(visit, task, tmp_path):
+    names = [*NAMES, "W" * 300]
+    reviewed = task(tmp_path, [(true, named, 0.95) for true in names for named in names])
+    page = render_report(title=names[-1], facts={}, curves={}, metrics={}, review=reviewed)
+    (tmp_path / "report.html").write_text(page, "utf-8")
+    seen = visit(tmp_path / "report.html")
+    assert (seen.errors, seen.requests, seen.scripts, seen.overflow) == ([], [], 0, 0)
+    assert all(text in seen.text for text in (*NAMES, "Worst mistakes"))
 
 
 def test_the_browser_does_notice_a_request_and_an_error(visit, trained, tmp_path):

@@ -21,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--data", metavar="PATH", help="default: the data that it was trained on")
     add("--split", metavar="NAME", help="default: val")
-    add("--out", metavar="DIR", help="write metrics.json, and the predictions as COCO's results.json")
+    add("--out", metavar="DIR", help="write metrics.json, the report, and a detector's boxes as COCO's results.json")
     report = parser.add_mutually_exclusive_group()
     report.add_argument("--report", metavar="FILE.html", help="default: in --out, or else in work_dirs/reports")
     report.add_argument("--no-report", action="store_true", help="write no report")
@@ -52,6 +52,7 @@ def run(args: argparse.Namespace, show: options.Show) -> None:
 
     from toolbox.apis.evaluation import Evaluation
     from toolbox.apis.reporting import default_report, write_report
+    from toolbox.data.annotations import Annotations
     from toolbox.engine.checkpoint import read_checkpoint
     from toolbox.evaluation import dota_image_names, metrics_table, write_coco_results, write_dota_submission
 
@@ -65,6 +66,9 @@ def run(args: argparse.Namespace, show: options.Show) -> None:
 
     evaluation.open(checkpoint := read_checkpoint(source))
     truth = evaluation.scorer.dataset.truth
+    has_boxes = isinstance(truth, Annotations)
+    if not has_boxes and (args.voc or args.dota_submission):
+        raise InputError(f"--voc and --dota-submission are for detectors, and {source} is not one. Leave them out.")
     if args.dota_submission:
         dota_image_names(truth)
     scores = evaluation(checkpoint, source)
@@ -72,7 +76,8 @@ def run(args: argparse.Namespace, show: options.Show) -> None:
     if args.out:
         with storage.writing_to(args.out) as folder:
             storage.write_atomically(folder / "metrics.json", json.dumps(scores.metrics, indent=2).encode())
-            write_coco_results(folder / "results.json", truth, scores.predictions)
+            if has_boxes:
+                write_coco_results(folder / "results.json", truth, scores.predictions)
     if args.dota_submission:
         with storage.writing_to(args.dota_submission) as folder:
             write_dota_submission(folder, truth, truth.classes, scores.predictions)

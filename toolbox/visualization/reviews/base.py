@@ -40,7 +40,9 @@ def sure_mistakes(scores: np.ndarray) -> list[Finding]:
     """From the scores of the wrong answers."""
     if not (count := int((scores >= SURE).sum())):
         return []
-    fact = f"The model is sure of {count:,} of its {counted(len(scores), 'wrong answer')}, with a score of {SURE} or more."
+    fact = (
+        f"The model is sure of {count:,} of its {counted(len(scores), 'wrong answer')}, with a score of {SURE} or more."
+    )
     return [Finding(fact, "In such cases the label is often at fault. They come first among the worst mistakes.")]
 
 

@@ -41,7 +41,11 @@ def _review(truth: ClassLabels, predictions: Sequence[Classification], samples: 
         *sure_mistakes(scores[wrong]),
     ]
     sections = [
-        Section("Mistakes", f"{len(wrong):,} in {counted(len(labels), 'sample')}", [table, *confusion_parts(confusion, classes)]),
+        Section(
+            "Mistakes",
+            f"{len(wrong):,} in {counted(len(labels), 'sample')}",
+            [table, *confusion_parts(confusion, classes)],
+        ),
         Section("Worst mistakes", "surest first", [mistake(i) for i in worst]),
     ]
     previews = (
