@@ -23,6 +23,7 @@ from toolbox.data.text.labels import TextLabels
 from toolbox.data.text.sources import TextSource, open_source
 from toolbox.data.text.splits import read_split, training_splits
 from toolbox.data.text.stored import stored_sizes
+from toolbox.data.text.wording import Side
 from toolbox.data.transforms import Pipeline
 from toolbox.errors import InputError
 from toolbox.registry import DATASETS
@@ -80,7 +81,7 @@ class TextDataset(Dataset):
             logger.info("No data is given, so the run learns from generated text alone.")
             self.characters, self.slots = self._character_set(words), SLOTS
             # Labelled images to validate on are unseen whatever they say.
-            side: Any = "both" if validation.data_root else "training"
+            side: Side = "both" if validation.data_root else "training"
             self.generator = TextGenerator(self.settings, self.characters, words, side)
             validation.open_for_testing({"classes": self.characters.characters}, self)
         listed = "".join(self.characters.characters)

@@ -28,7 +28,10 @@ SLOTS = 4096
 DEFAULT_CHARACTERS = string.digits + string.ascii_lowercase
 
 _MARKS = ".,.,'!?-:\""
-_FEW_TEXTS = "The generator finds too few different texts. Give it more words, characters or lengths."
+_FEW_TEXTS = (
+    "The generator has too few texts that it can draw, given that a tenth of all texts is kept for validation."
+    " Give it more words, characters or lengths, or name labelled images in val_dataloader.dataset.data_root."
+)
 
 
 @dataclass(frozen=True)

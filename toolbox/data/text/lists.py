@@ -27,6 +27,7 @@ def is_list(path: Path) -> bool:
 def read_list(path: Path) -> tuple[list[str], list[str]]:
     """The images' paths, and their texts."""
     files, texts = [], []
+    first: dict[str, int] = {}
     for position, (number, line) in enumerate(_lines(read_text(path))):
         place, entry = f"{path}, line {number}", _ENTRY.fullmatch(line)
         if entry is None and position == 0 and _HEADER.fullmatch(line):
@@ -38,6 +39,8 @@ def read_list(path: Path) -> tuple[list[str], list[str]]:
             )
         files.append((entry["quoted"] or entry["path"]).replace("\\", "/"))
         texts.append(checked_text(_unquoted(entry["text"].strip(), entry["separator"], place), place))
+        if (earlier := texts[first.setdefault(files[-1], len(texts) - 1)]) != texts[-1]:
+            raise InputError(f"{place}: {files[-1]} says {texts[-1]!r} here and {earlier!r} above. Keep one line.")
     return _located(files, path), texts
 
 

@@ -114,7 +114,10 @@ def _detect(path: Path) -> TextSource | None:
     lists += [file for file in files if file not in lists and file.parent in homes and _split_word(file.stem)]
     for file in lists:
         by_folder = file.parent != path and not _split_word(file.stem)
-        splits[file.parent.name if by_folder else file.stem].append(file)
+        name = file.parent.name if by_folder else file.stem
+        # Two lists that would share a name may be one in two formats, so they are not joined unasked.
+        rivals = [other for other in lists if other.stem == file.stem and other.parent == file.parent]
+        splits[str(file.relative_to(path)) if len(rivals) > 1 else name].append(file)
     if len(splits) == 1 and not _aliases(splits):
         splits = {"all": lists}
     return TextSource(path, "text-list", dict(splits), _aliases(splits))

@@ -1,16 +1,19 @@
 """From a source of text data and a split's name to labels, by the rules that detection follows."""
 
 import logging
+from typing import Any
 
 from toolbox.data.splits import HELD_OUT, _choices, _find, _hold_out, _shared_images, _split_to_score, _split_to_train
 from toolbox.data.text.labels import TextLabels
-from toolbox.data.text.sources import TextSource
 from toolbox.errors import InputError, did_you_mean
 
 logger = logging.getLogger(__name__)
 
+Source = Any
+"""A `TextSource`. Detection's helpers need only what it shares with a `Format`, as `TextLabels` with `Annotations`."""
 
-def read_split(source: TextSource, split: str | None) -> TextLabels:
+
+def read_split(source: Source, split: str | None) -> Any:
     """`split` is a name, several joined by `+`, or `held-out`. By default `val`, the only one, or `test`."""
     if split == HELD_OUT and not _find(source, HELD_OUT):
         return _hold_out(_read(source, _split_to_train(source, "--split"), "--split"))[1]
@@ -18,7 +21,7 @@ def read_split(source: TextSource, split: str | None) -> TextLabels:
 
 
 def training_splits(
-    source: TextSource, train_split: str | None, val_split: str | None, val_source: TextSource | None = None
+    source: Source, train_split: str | None, val_split: str | None, val_source: Source = None
 ) -> tuple[TextLabels, TextLabels]:
     """The labels to train on and to validate on. Without a validation split, a fixed tenth is held out."""
     train = _read(source, train_split or _split_to_train(source, "--train-split"), "--train-split")
@@ -43,7 +46,7 @@ def training_splits(
     return train, val
 
 
-def _read(source: TextSource, split: str, flag: str) -> TextLabels:
+def _read(source: Source, split: str, flag: str) -> Any:
     names = []
     for asked in [split] if _find(source, split) else split.split("+"):
         name = _find(source, asked.strip())
