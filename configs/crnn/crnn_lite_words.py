@@ -26,6 +26,6 @@ train_dataloader = dict(
 val_dataloader = dict(dataset=dict(pipeline=[dict(type="RescaleToHeight", height=32, max_width=512, stretch=1.1)]))
 val_evaluator = dict(headline="accuracy_alnum")
 
-global_batch_size = 32
-train_cfg = dict(max_iters=9000, val_interval=1000)
+global_batch_size = 24
+train_cfg = dict(max_iters=7000, val_interval=1000)
 default_hooks = dict(checkpoint=dict(interval=1000))

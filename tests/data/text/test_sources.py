@@ -45,6 +45,16 @@ def test_what_the_csv_module_writes_is_read_back(tmp_path, texts):
         assert read_list(tmp_path / "labels.csv")[1] == texts
 
 
+def test_a_spreadsheets_empty_rows_are_passed_over_and_its_further_columns_are_not_taken_for_text(tmp_path):
+    file = tmp_path / "labels.csv"
+    file.write_text("sep=;\nImage;Label\n1.png;a\n;\n")
+    assert read_list(file)[1] == ["a"]
+    for content, message in (("file,text,note\n1.png,a,b", "two columns"), ("1.png,a,\n2.png,b,", "third column")):
+        file.write_text(content)
+        with pytest.raises(InputError, match=message):
+            read_list(file)
+
+
 def test_quotes_are_icdars_after_a_comma_and_plain_characters_after_a_space(tmp_path):
     (tmp_path / "gt.txt").write_text('1.png, "Tired"\n2.png, "\\"so\\""\n3.png "so"\n4.png,""\n5.png,007')
     assert read_list(tmp_path / "gt.txt")[1] == ["Tired", '"so"', '"so"', "", "007"]

@@ -43,7 +43,8 @@ def rbox(sample):
 
 def test_these_tests_cover_every_transform():
     own = {TRANSFORMS.get(name) for name in TRANSFORMS.names() if TRANSFORMS.get(name).__module__.startswith("toolbox")}
-    assert own == {TRANSFORMS.get(name) for name in STEPS}
+    for_text = ["RescaleToHeight", "RandomWarp", "RandomDegrade"]  # tested in tests/data/text
+    assert own == {TRANSFORMS.get(name) for name in [*STEPS, *for_text]}
 
 
 @settings(max_examples=25)

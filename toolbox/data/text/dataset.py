@@ -72,9 +72,7 @@ class TextDataset(Dataset):
         words = self.settings.read_words() if self.settings else []
         facts: dict[str, Any] = {}
         if self.data_root is not None:
-            self._open_labelled(validation, words)
-            if validation.truth.split == HELD_OUT:
-                facts["held_out_from"] = _fingerprint(self._before_skipping, validation.truth)
+            facts = self._open_labelled(validation, words)
         elif self.settings is None or self.split is not None:
             raise InputError("There is no data to train on. Name it with --data PATH.")
         else:
@@ -109,11 +107,12 @@ class TextDataset(Dataset):
             self._validate_on(truth, np.array([generator.size(slot) for slot in range(len(truth))]), characters)
         return dict(facts)
 
-    def _open_labelled(self, validation: Self, words: list[str]) -> None:
+    def _open_labelled(self, validation: Self, words: list[str]) -> dict[str, Any]:
         separate = validation.data_root not in (None, self.data_root)
         val_source = validation._source(str(validation.data_root), self) if separate else None
         train, val = training_splits(self._source(str(self.data_root), self), self.split, validation.split, val_source)
-        self._before_skipping = train
+        both: Any = train, val
+        facts = {"held_out_from": _fingerprint(*both)} if val.split == HELD_OUT else {}
         mixed = self.settings if self.settings and self.settings.share else None
         self.characters = self._character_set([*train.texts.tolist(), *(words if mixed else ())])
         if unknown := self.characters.describe_unknown(train.texts):
@@ -134,6 +133,7 @@ class TextDataset(Dataset):
             self.slots = max(round(len(train) * mixed.share / (1 - mixed.share)), 1)
             logger.info("Each epoch adds %d newly generated images", self.slots)
         validation._validate_on(val, stored_sizes(val), self.characters)
+        return facts
 
     def _validate_on(self, truth: TextLabels, sizes: np.ndarray, characters: CharacterSet) -> None:
         own = self.given, self.dict_file, self.settings, self.letter_case, self.unknown
@@ -168,7 +168,7 @@ class TextDataset(Dataset):
         self.truth, self.sizes = self.truth.take_images(indices), self.sizes[list(indices)]
 
     def groups(self) -> np.ndarray:
-        generated = np.resize(self.generator.widths, self.slots) / HEIGHT if self.slots else []
+        generated = np.resize(self.generator.widths, self.slots) / HEIGHT if self.slots else np.zeros(0)
         aspects = np.concatenate([self.sizes[:, 0] / self.sizes[:, 1], generated])
         return (np.log(np.maximum(aspects, 1)) / np.log(_BUCKET)).astype(int)
 

@@ -29,7 +29,7 @@ def draw_line(
     before, after = np.array([before, after]) + (spare - gap * (len(line) - 1)) * rng.dirichlet((4, 4))
     gap += rng.uniform(-0.06, 0.04) * EM * distortion
 
-    canvas = np.zeros((_HIGH, int(natural + max(gap, 0) * len(line)) + EM + 2 * _BORDER), np.uint8)
+    canvas: np.ndarray = np.zeros((_HIGH, int(natural + max(gap, 0) * len(line)) + EM + 2 * _BORDER), np.uint8)
     bend = rng.normal(0, 0.2) * EM * distortion if rng.random() < 0.15 and len(line) > 2 else 0
     left, top, right, bottom = _write(canvas, line, _BASELINE, gap, bend)
     top = min(top, bottom - EM // 2) if bottom > _BASELINE - 2 else top

@@ -43,7 +43,7 @@ def bundled_fonts() -> list[str]:
 
 def find_fonts(places: Sequence[Path]) -> list[str]:
     """The named font files, and those in or below the named folders."""
-    fonts = []
+    fonts: list[str] = []
     for place in places:
         below = sorted(folder / name for folder, names in walk(place) for name in names)
         found = [place] if place.is_file() else [file for file in below if file.suffix.lower() in _SUFFIXES]

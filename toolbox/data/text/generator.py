@@ -104,7 +104,8 @@ class TextGenerator:
             raise InputError(_FEW_TEXTS)
         usable = [form for form in forms if form is not None and form in possible]
         self.forms: list[Form] = [usable[slot % len(usable)] for slot in range(SLOTS)]
-        aspects = np.exp(rng.uniform(*np.log(settings.aspect), SLOTS))
+        least, most = np.log(settings.aspect)
+        aspects = np.exp(rng.uniform(least, most, SLOTS))
         self.widths = np.rint(HEIGHT * (0.2 + aspects * [form.length for form in self.forms])).astype(int)
 
     def size(self, slot: int) -> Size:

@@ -16,7 +16,6 @@ LIST_SUFFIXES = (".txt", ".tsv", ".csv", ".lst", ".list")
 _PATH = rf".+?(?:{'|'.join(map(re.escape, IMAGE_SUFFIXES))})"
 _ENTRY = re.compile(rf'(?:"(?P<quoted>{_PATH})"|(?P<path>{_PATH}))(?P<separator> *\t|[,; ])(?P<text>.*)', re.I)
 _HEADER = re.compile(r'"?(im|file|path|name)[\w -]*"?[\t,; ]+"?(text|label|word|trans|gt|truth)[\w -]*"?', re.I)
-_QUOTED = re.compile(r'"((?:[^"\\]|""|\\.)*|(?:[^"]|"")*)"')
 _SAMPLE = 32  # paths that are tried, to find the folder that a list's paths start from
 
 
@@ -32,15 +31,22 @@ def read_list(path: Path) -> tuple[list[str], list[str]]:
         place, entry = f"{path}, line {number}", _ENTRY.fullmatch(line)
         if entry is None and position == 0 and _HEADER.fullmatch(line):
             continue
+        if entry is None and position == 0 and re.search("[\t,;]", line):
+            raise InputError(
+                f"{place}: {line!r:.80} is not a header of two columns, such as `filename,text`."
+                " Keep only the images' paths and their texts, in that order."
+            )
         if entry is None or not entry["text"]:
             raise InputError(
                 f"{place}: expected an image's path and then its text, such as `images/1.jpg Hello`, but got"
                 f' {line!r:.80}. Mend or remove the line. For an image with no text, write `images/1.jpg,""`.'
             )
         files.append((entry["quoted"] or entry["path"]).replace("\\", "/"))
-        texts.append(checked_text(_unquoted(entry["text"].strip(), entry["separator"], place), place))
+        texts.append(checked_text(_unquoted(entry["text"], entry["separator"], place), place))
         if (earlier := texts[first.setdefault(files[-1], len(texts) - 1)]) != texts[-1]:
             raise InputError(f"{place}: {files[-1]} says {texts[-1]!r} here and {earlier!r} above. Keep one line.")
+    if len(texts) > 1 and all(text.endswith((",", ";")) for text in texts):
+        raise InputError(f"{path}: every line ends with a separator, as if for a third column. Remove that column.")
     return _located(files, path), texts
 
 
@@ -57,16 +63,19 @@ def checked_text(text: str, place: str) -> str:
 def _lines(content: str) -> Iterator[tuple[int, str]]:
     # Lists that were joined with `cat` have a byte-order mark at the start of each.
     stripped = (line.removeprefix("\ufeff").strip() for line in re.split(r"\r\n?|\n", content))
-    return ((number, line) for number, line in enumerate(stripped, 1) if line)
+    # Spreadsheets write an empty row as its separators, and may name their separator first.
+    return ((number, line) for number, line in enumerate(stripped, 1) if line.strip(",;") not in ("", "sep="))
 
 
-def _unquoted(text: str, separator: str, place: str) -> str:
-    """After a comma or semicolon, quotes are those of CSV or of ICDAR's lists. Elsewhere they are part of the text."""
+def _unquoted(field: str, separator: str, place: str) -> str:
+    """After a comma or semicolon, quotes are CSV's or, with a space between, those of ICDAR's lists."""
+    text = field.strip()
     if separator not in ",;" or not text.startswith('"'):
         return text
-    if not (quoted := _QUOTED.fullmatch(text)):
-        raise InputError(f'{place}: the quotes in {text!r:.80} do not pair up. Inside quotes, write a quote as "".')
-    return re.sub(r'""|\\"', '"', quoted[1])
+    quote = '\\"' if field.startswith(" ") else '""'
+    if not re.fullmatch(rf'"(?:[^"]|{re.escape(quote)})*"', text):
+        raise InputError(f"{place}: the quotes in {text!r:.80} do not pair up. Inside them, write a quote as {quote}.")
+    return text[1:-1].replace(quote, '"').strip()
 
 
 def _located(files: list[str], source: Path) -> list[str]:

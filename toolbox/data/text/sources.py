@@ -96,7 +96,7 @@ def _detect(path: Path) -> TextSource | None:
         return TextSource(path, kind, {"all": [path]}, {}) if kind else None
     found = list(walk(path, _SEARCH_DEPTH))
     splits: dict[str, list[Path]] = defaultdict(list)
-    if databases := [place for place, names in found if DATA_FILE in names]:
+    if databases := sorted(place for place, names in found if DATA_FILE in names):
         for place in databases:
             # A folder of databases is a split too, as `training` is for `training/MJ` and `training/ST`.
             steps = place.relative_to(path).parts or ("all",)

@@ -24,6 +24,7 @@ def training_splits(
     source: Source, train_split: str | None, val_split: str | None, val_source: Source = None
 ) -> tuple[TextLabels, TextLabels]:
     """The labels to train on and to validate on. Without a validation split, a fixed tenth is held out."""
+    val: Any
     train = _read(source, train_split or _split_to_train(source, "--train-split"), "--train-split")
     if val_source is not None:
         val_split = val_split or _split_to_score(val_source, "--val-split")

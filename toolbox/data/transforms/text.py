@@ -32,7 +32,7 @@ class RescaleToHeight(GeometricTransform):
         require(len(self.stretch) == 2 and 0 < self.stretch[0] <= self.stretch[1], "stretch is above 0, or (low, high)")
 
     def geometry(self, size: Size, rng: np.random.Generator) -> tuple[np.ndarray, Size]:
-        width = round(size[0] / size[1] * self.height * rng.uniform(*self.stretch))
+        width = round(size[0] / size[1] * self.height * rng.uniform(self.stretch[0], self.stretch[1]))
         width = min(max(width, self.min_width), self.max_width)
         return np.diag([width / size[0], self.height / size[1], 1.0]), (width, self.height)
 

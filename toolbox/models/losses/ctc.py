@@ -12,8 +12,8 @@ def text_costs(log_probs: Tensor, frames: Tensor, targets: TextTargets, zero_inf
     return F.ctc_loss(
         log_probs.transpose(0, 1),
         targets.characters,
-        frames.tolist(),
-        list(targets.lengths),
+        frames,
+        frames.new_tensor(targets.lengths),
         blank=log_probs.shape[2] - 1,
         reduction="none",
         zero_infinity=zero_infinity,
