@@ -3,11 +3,35 @@
 import os
 from collections import deque
 from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 
+Listing = tuple[list[str], list[str]]
 
-def listing(folder: Path) -> tuple[list[str], list[str]]:
+_remembered: ContextVar[dict[Path, Listing] | None] = ContextVar("listings", default=None)
+
+
+@contextmanager
+def listing_once() -> Iterator[None]:
+    """Within this, a folder is read once however often it is listed, as when every format searches one tree."""
+    token = _remembered.set({})
+    try:
+        yield
+    finally:
+        _remembered.reset(token)
+
+
+def listing(folder: Path) -> Listing:
     """The names of the folders and of the files in `folder`. Both are empty if it cannot be listed."""
+    if (known := _remembered.get()) is None:
+        return _scan(folder)
+    if folder not in known:
+        known[folder] = _scan(folder)
+    return known[folder]
+
+
+def _scan(folder: Path) -> Listing:
     folders: list[str] = []
     files: list[str] = []
     try:

@@ -64,13 +64,29 @@ def test_lists_may_hold_paths_suffixes_and_repeats_but_class_lists_are_not_split
     assert "1 line(s) repeat" in caplog.text
 
 
+def test_lists_may_lie_loose_beside_the_labels(tmp_path):
+    voc_tree(tmp_path, {"a": ["ant"], "b": ["bee"]})
+    write(tmp_path / "Train.txt", "JPEGImages/a.jpg")
+    write(tmp_path / "validation.txt", "b")
+    assert [names_of(read_split(tmp_path, split)) for split in ("train", "val")] == [["ant"], ["bee"]]
+
+
+def test_a_note_among_the_labels_is_passed_over_but_a_damaged_label_file_is_not(tmp_path, caplog):
+    voc_tree(tmp_path, {"a": ["ant"]})
+    write(tmp_path / "Annotations/b.xml", "<project/>")
+    assert len(read_split(tmp_path)) == 1 and "1 file(s) are not voc labels" in caplog.text
+    picture(tmp_path / "JPEGImages/b.jpg")
+    with pytest.raises(InputError, match=r"b\.xml: starts with <project>"):
+        read_split(tmp_path)
+
+
 def test_a_listed_image_without_labels_is_named_by_line(tmp_path):
     with pytest.raises(InputError, match=r"train\.txt: 1 listed.*'z' \(line 2\)"):
         read_split(voc_tree(tmp_path, {"a": ["cat"]}, train="az"))
 
 
 @pytest.mark.parametrize(
-    ("name", "message"), [("gone", "no such file"), (".", "no labels.*coco, dota"), ("a.xml", "is empty")]
+    ("name", "message"), [("gone", "no such file"), (".", "no labels.*coco, .*dota"), ("a.xml", "is empty")]
 )
 def test_a_path_without_labels_says_why(tmp_path, name, message):
     write(tmp_path / "a.xml", "")

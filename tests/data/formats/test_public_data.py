@@ -1,10 +1,14 @@
+import re
+import shutil
 from collections import Counter
 from pathlib import Path
 
 import numpy as np
 import pytest
-from data.labelled import boxes_of, names_of
+from data.labelled import boxes_of, names_of, picture
+from runs import TINY, stored
 
+import toolbox
 from toolbox.data.splits import read_split, split_names
 
 COUNTS = {
@@ -18,12 +22,17 @@ COUNTS = {
     "formats/labelimg-voc": ("voc", {"all": (5, 8)}),
     "formats/roboflow-yolo": ("yolo", {"train": (5, 47), "val": (5, 76), "test": (5, 63)}),
     "formats/roboflow-yolo-obb": ("yolo", {"train": (3, 26), "val": (3, 24), "test": (3, 21)}),
+    "formats/rolabelimg": ("voc", {"all": (3, 10)}),
+    "formats/labelme/rectangles": ("labelme", {"all": (3, 9)}),
+    "formats/cvat-voc100/labelme": ("labelme", {"all": (3, 8)}),
     "formats/roboflow-coco": ("coco", {"test": (29, 376)}),
 }
 COUNTS_WITHOUT_IMAGES = {
     "coco-eval": ("coco", {"all": (100, 830)}),
     "dota-sample/labelTxt_no_image": ("dota", {"all": (5, 384)}),
     "formats/cvat-voc100/yolo": ("yolo", {"train": (100, 273)}),
+    "formats/cvat-voc100/cvat": ("cvat", {"all": (100, 273)}),
+    "formats/cvat-voc100/voc": ("voc", {"all": (100, 273)}),
     "formats/hrsc": ("hrsc", {"all": (1, 1)}),
     "formats/cvat-voc100": ("coco", {"all": (100, 273)}),
 }
@@ -49,15 +58,59 @@ def test_coco_keeps_crowds_and_its_own_category_ids(public_data):
     assert (len(labels.classes), labels.category_ids[-1], labels.crowd.sum()) == (80, 90, 5)
 
 
-def test_one_label_set_reads_alike_as_voc_and_as_coco(public_data):
-    voc, coco = (read_split(public_data / "formats/cvat-voc100" / name, need_images=False) for name in ("voc", "coco"))
+@pytest.mark.parametrize(("folder", "images", "shapes"), [("polygons", 3, 18), ("primitives", 1, 8)])
+def test_every_labelme_shape_is_an_object_or_is_counted(public_data, caplog, folder, images, shapes):
+    labels = read_split(public_data / "formats/labelme" / folder)
+    lost = re.findall(r": (\d+) [^:]*(?:left out|joined to)", caplog.text)
+    assert (len(labels), len(labels.labels) + sum(map(int, lost))) == (images, shapes)
 
-    def objects(labels):
-        stems = [Path(path).stem for path in labels.paths[labels.owners]]
-        return sorted(zip(stems, names_of(labels), boxes_of(labels), strict=True))
 
-    assert objects(voc) == objects(coco)
-    assert voc.difficult.sum() == 38
+def test_six_of_rolabelimgs_boxes_are_rotated(public_data):
+    corners = read_split(public_data / "formats/rolabelimg").corners
+    assert (corners[:, 0, 1] != corners[:, 1, 1]).sum() == 6
+
+
+def test_ssdd_reads_alike_from_its_xml_and_its_text(public_data):
+    text, xml = (read_split(f"{public_data}/ssdd{choice}", "test") for choice in ("", "@voc"))
+    assert (text.format, xml.format, xml.oriented) == ("dota", "voc", True)
+    assert (text.paths.tolist(), text.corners.tolist()) == (xml.paths.tolist(), xml.corners.tolist())
+
+
+@pytest.fixture(scope="module")
+def voc100(public_data, tmp_path_factory):
+    """With black images in place of the 90 that are not published, since YOLO's labels need their sizes."""
+    root = shutil.copytree(public_data / "formats/cvat-voc100", tmp_path_factory.mktemp("voc100") / "all")
+    for folder in (root, root / "images"):
+        folder.chmod(0o755)
+    labels = read_split(root / "voc", need_images=False)
+    for name, size in zip((Path(path).name for path in labels.paths), labels.sizes.tolist(), strict=True):
+        if not (root / "images" / name).exists():
+            picture(root / "images" / name, tuple(size))
+    return root
+
+
+@pytest.mark.parametrize(("form", "count"), [("coco", 100), ("cvat", 100), ("yolo", 100), ("labelme", 3)])
+def test_the_five_forms_of_one_label_set_give_the_same_boxes(voc100, form, count):
+    voc, other = (read_split(voc100 / name) for name in ("voc", form))
+
+    def objects(labels):  # YOLO's six decimals are good to a thousandth of a pixel
+        rows = zip(labels.paths[labels.owners], names_of(labels), np.round(boxes_of(labels), 2).tolist(), strict=True)
+        return sorted(row for row in rows if row[0] in other.paths)
+
+    assert (other.format, len(other), voc.difficult.sum()) == (form, count, 38)
+    assert objects(other) == objects(voc) != []
+
+
+WITH_IMAGES = [*COUNTS, "formats/labelme/polygons", "formats/labelme/primitives"]
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("folder", [*WITH_IMAGES, "voc", "coco", "cvat", "yolo"])
+def test_each_folder_with_images_trains(public_data, voc100, tmp_path, folder):
+    path = (public_data if folder in WITH_IMAGES else voc100) / folder
+    result = toolbox.train(TINY, path, tmp_path, iters=2, batch_size=2)
+    assert 0 <= result.metrics["mAP"] <= 1
+    assert all(weights.isfinite().all() for weights in stored(tmp_path)["state_dict"].values())
 
 
 def test_the_hrsc_box_points_at_the_labelled_bow(public_data):

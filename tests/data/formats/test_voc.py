@@ -1,3 +1,6 @@
+import math
+
+import numpy as np
 import pytest
 from data.labelled import BOX, boxes_of, names_of, picture, voc_text, write
 
@@ -21,6 +24,59 @@ def test_difficult_is_read_and_parts_are_not_objects(tmp_path):
     assert (names_of(labels), boxes_of(labels), labels.difficult.tolist()) == (["cat"], [list(BOX)], [True])
 
 
+TURNED = [25, 6, 41, 18, 35, 26, 19, 14]  # 20 x 10 about (30, 16), turned clockwise by atan(3 / 4)
+ANGLE = math.atan2(3, 4)
+
+
+def tags(names, values):
+    return "".join(f"<{name}>{value}</{name}>" for name, value in zip(names, values, strict=True))
+
+
+CENTRE_TAGS = [f"rotated_bbox_{key}" for key in ("cx", "cy", "w", "h", "theta")]
+CORNER_TAGS = tags([f"{axis}{n}" for n in "1234" for axis in "xy"], TURNED)
+
+
+@pytest.mark.parametrize(
+    "box",
+    [
+        tags(["robndbox"], [tags(["cx", "cy", "w", "h", "angle"], [30, 16, 20, 10, ANGLE])]),
+        tags(["rotated_bndbox"], [tags(CENTRE_TAGS, [30, 16, 20, 10, math.degrees(ANGLE)])]),
+        tags(["rotated_bndbox"], [tags(CENTRE_TAGS, [30, 16, 21, 11, 35]) + CORNER_TAGS]),
+    ],
+)
+def test_a_rotated_box_comes_before_the_upright_one_beside_it(tmp_path, box):
+    labels = read(tmp_path, voc_text().replace("<bndbox>", box + "<bndbox>"))
+    np.testing.assert_allclose(labels.corners.ravel(), TURNED)
+    assert labels.oriented
+
+
+@pytest.mark.parametrize(
+    "polygon",
+    [
+        "".join(f"<pt>{tags('xy', point)}</pt>" for point in [(2, 4), (12, 9), (5, 20)]),
+        tags(["x1", "y1", "x2", "y2", "x3", "y3"], [2, 4, 12, 9, 5, 20]),
+    ],
+)
+def test_a_polygon_becomes_a_box_and_a_deleted_object_is_counted(tmp_path, caplog, polygon):
+    objects = (f"<object><name>a</name><deleted>{n}</deleted><polygon>{polygon}</polygon></object>" for n in "01")
+    assert boxes_of(read(tmp_path, f"<annotation>{''.join(objects)}</annotation>")) == [list(BOX)]
+    assert "1 object(s) are marked as deleted" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("start", "encoding"),
+    [
+        ('\n <?xml version="1.0"?>', "utf-8"),
+        ('<?xml version="1.0" encoding="GBK"?>', "gbk"),
+        ('<?xml version="1.0" encoding="utf-16"?>', "utf-8-sig"),
+        ('<?xml version="1.0" encoding="utf-8"?><!-- <a> -->', "utf-16"),
+    ],
+)
+def test_xml_as_people_save_it(tmp_path, start, encoding):
+    labels = read(tmp_path, (start + voc_text([("猫", (2, "4,5", " 12.0 ", 20))])).encode(encoding))
+    assert (names_of(labels), boxes_of(labels)) == (["猫"], [[2, 4.5, 12, 20]])
+
+
 def test_an_inverted_box_is_repaired_and_counted(tmp_path, caplog):
     labels = read(tmp_path, voc_text([("cat", (12, 4, 2, 20))]))
     assert labels.corners.tolist() == [[[2, 4], [12, 4], [12, 20], [2, 20]]]
@@ -34,7 +90,8 @@ def test_an_inverted_box_is_repaired_and_counted(tmp_path, caplog):
         ("<xmin>2", "<xmin>2,500", "object 1, <xmin>: '2,500' could be 2500 or 2.500"),
         ("<ymax>20</ymax>", "", "object 1: <ymax> is missing"),
         ("cat", "", "object 1: <name>"),
-        ("bndbox", "robndbox", "object 1: no <bndbox>"),
+        ("bndbox", "box", "object 1: no <bndbox>"),
+        ("bndbox", "robndbox", "object 1: <angle> is missing"),
         ("</object>", "", "not valid XML.*line 1"),
         ("<annotation>", '<!DOCTYPE a [<!ENTITY e "cat">]><annotation>', "entities are not expanded"),
     ],

@@ -1,4 +1,4 @@
-"""Where COCO files and their images lie, and what their splits are called."""
+"""Where COCO files, others that label a whole split, and their images lie, and what their splits are called."""
 
 import json
 import logging
@@ -16,6 +16,7 @@ from toolbox.data.formats.parsing import base_name, peek
 logger = logging.getLogger(__name__)
 
 _OTHER_TASKS = ("captions_", "person_keypoints_", "panoptic_", "stuff_", "image_info_")
+_OTHER_FORMATS = re.compile(r'"(shapes|imageData|imagePath|coordinates)"\s*:')
 _NAMES_TO_TRY = 32
 
 
@@ -30,8 +31,14 @@ def find_splits(path: Path) -> tuple[dict[str, Path], dict[str, str]]:
         ]
         files = [file for file in files if not file.name.startswith(_OTHER_TASKS)] or files
     else:
-        files = [path] if path.suffix.lower() == ".json" or _looks_like_labels(path) else []
-    # Each file takes the shortest of its names that no other file has.
+        # Any JSON that no other format claims, so that reading it says what it lacks.
+        unclaimed = path.suffix.lower() == ".json" and not _OTHER_FORMATS.search(peek(path))
+        files = [path] if unclaimed or _looks_like_labels(path) else []
+    return name_splits(path, files)
+
+
+def name_splits(path: Path, files: list[Path]) -> tuple[dict[str, Path], dict[str, str]]:
+    """Each file takes the shortest of its names that no other file has."""
     options = {
         file: [
             _split_word(file) or ("all" if len(files) == 1 else _long_name(file)),
@@ -40,8 +47,8 @@ def find_splits(path: Path) -> tuple[dict[str, Path], dict[str, str]]:
         ]
         for file in files
     }
-    for names in options.values():
-        names.append(f"{names[-1]}.json")
+    for file, names in options.items():
+        names.append(names[-1] + file.suffix)
     uses = Counter(name for names in options.values() for name in set(names))
     splits: dict[str, Path] = {}
     aliases: dict[str, str] = {}
@@ -82,11 +89,11 @@ def _split_word(file: Path) -> str | None:
     return words[-1] if words else name if name in SPLIT_WORDS else None
 
 
-def image_paths(file: Path, names: list[str]) -> list[str]:
-    """The path of each `file_name`, under the nearby folder that holds the most of them."""
+def image_paths(file: Path, names: list[str], subset: str = "") -> list[str]:
+    """The path of each name, under the nearby folder that holds the most of them, which may be called `subset`."""
     names = [name.replace("\\", "/") for name in names]
     sample = names[:: max(1, len(names) // _NAMES_TO_TRY)]
-    usual, others = _image_folders(file)
+    usual, others = _image_folders(file, subset)
 
     def hits(choice: tuple[Path, bool]) -> int:
         folder, bare = choice
@@ -103,9 +110,9 @@ def image_paths(file: Path, names: list[str]) -> list[str]:
     return [os.path.normpath(os.path.join(folder, base_name(name) if bare else name)) for name in names]
 
 
-def _image_folders(file: Path) -> tuple[list[Path], list[Path]]:
+def _image_folders(file: Path, subset: str) -> tuple[list[Path], list[Path]]:
     """The usual places, likeliest first, and the other folders nearby."""
-    splits = [_long_name(file), *filter(None, [_split_word(file)])]
+    splits = list(filter(None, [subset, _long_name(file), _split_word(file)]))
     here = file.parent
     homes = [here] if here.name.lower() in SPLIT_WORDS else [here, here.parent]
     usual: list[Path | None] = []

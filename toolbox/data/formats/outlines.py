@@ -22,6 +22,10 @@ def upright_corners(box: Sequence[float]) -> list[float]:
     return [box[index] for index in UPRIGHT_CORNERS]
 
 
+def centred_corners(cx: float, cy: float, width: float, height: float) -> list[float]:
+    return upright_corners([cx - width / 2, cy - height / 2, cx + width / 2, cy + height / 2])
+
+
 def corners_around(points: Sequence[float]) -> list[float]:
     """x, y, x, y and so on -> the 8 numbers of the upright box around them."""
     xs, ys = points[0::2], points[1::2]

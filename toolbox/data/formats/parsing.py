@@ -28,8 +28,8 @@ def file_errors(path: Path) -> Iterator[None]:
 def read_bytes(path: Path, limit: int) -> bytes:
     with file_errors(path):
         check_bytes(path.stat().st_size, limit, path)
-        if not path.is_file():  # a pipe or a device may never end
-            raise InputError(f"{path}: not a plain file.")
+        if path.is_char_device():
+            raise InputError(f"{path}: a device, which may never end, and not a file.")
         return path.read_bytes()
 
 
@@ -111,6 +111,13 @@ def flag(value: object, place: str) -> bool:
         return number(word, place) != 0
     except InputError:
         raise InputError(f"{place}: {value!r:.60} is not 0 or 1.") from None
+
+
+def name_from(value: object, place: str) -> str:
+    """The name of a class or an image, which a file may give as a whole number."""
+    if type(value) not in (str, int) or not str(value).strip():
+        raise InputError(f"{place}: expected a name, but found {value!r:.60}.")
+    return str(value).strip()
 
 
 def base_name(path: str) -> str:

@@ -1,41 +1,85 @@
-"""Pascal VOC XML, which LabelImg writes too."""
+"""Pascal VOC XML, which LabelImg writes too, and the dialects that add rotated boxes or polygons to it."""
 
-import re
-from pathlib import Path
+from math import radians, tau
+from xml.etree.ElementTree import Element
 
-from toolbox.data.formats.documents import number_of, read_xml, text_of
+from toolbox.data.formats.documents import number_of, text_of
 from toolbox.data.formats.image_labels import ImageLabels
 from toolbox.data.formats.outlines import upright_corners
 from toolbox.data.formats.parsing import flag, peek
-from toolbox.data.formats.per_image import FilePerImage
+from toolbox.data.formats.per_image import FILES_TO_TRY
+from toolbox.data.formats.xml_per_image import XmlPerImage, turned_box
 from toolbox.errors import InputError
 from toolbox.registry import FORMATS
 
+_ROTATED = ("robndbox", "rotated_bndbox")
+_CORNER_TAGS = (
+    [f"{axis}{corner}" for corner in "0123" for axis in "xy"],
+    [f"{axis}{corner}" for corner in "1234" for axis in "xy"],  # SSDD
+    [f"{axis}_{corner}" for corner in ("left_top", "right_top", "right_bottom", "left_bottom") for axis in "xy"],
+)
+
 
 @FORMATS.register_module(name="voc")
-class Voc(FilePerImage):
-    """Pascal VOC and LabelImg: an XML file per image. Coordinates are taken as written, not shifted by 1."""
+class Voc(XmlPerImage):
+    """Pascal VOC, LabelImg, roLabelImg and SSDD: an XML file per image. Coordinates are not shifted by 1."""
 
     name = "voc"
-    suffix = ".xml"
-    richness = 10
+    # Objects are direct children only: a person's <part> has a name and a box of its own.
+    root_tag, name_tag, object_tag = "annotation", "filename", "object"
+    size_tags = "size/width", "size/height"
 
-    @classmethod
-    def recognises(cls, file: Path) -> bool:
-        return re.search(r"<annotation[\s>/]", peek(file)) is not None
+    @property
+    def richness(self) -> int:  # type: ignore[override]
+        starts = map(peek, self.label_files[:FILES_TO_TRY])
+        return 19 if any(f"<{tag}>" in start for start in starts for tag in _ROTATED) else 10
 
-    def parse(self, file: Path) -> ImageLabels:
-        root = read_xml(file, "annotation")
-        width, height = (number_of(root, f"size/{side}", str(file), 0) for side in ("width", "height"))
-        labels = ImageLabels(text_of(root, "filename"), (width, height))
-        # Direct children only: a person's <part> has a name and a box of its own.
-        for index, element in enumerate(root.findall("object"), 1):
-            place = f"{file}, object {index}"
-            name, box = text_of(element, "name"), element.find("bndbox")
-            if not name:
-                raise InputError(f"{place}: <name> is missing or empty. Give the object a class.")
-            if box is None:
-                raise InputError(f"{place}: no <bndbox>. Give rotated boxes as DOTA text, in labelTxt.")
-            edges = [number_of(box, tag, place) for tag in ("xmin", "ymin", "xmax", "ymax")]
-            labels.add(name, upright_corners(edges), flag(text_of(element, "difficult"), f"{place}, <difficult>"))
-        return labels
+    def add_object(self, labels: ImageLabels, element: Element, place: str, difficult: bool) -> None:
+        if flag(text_of(element, "deleted"), f"{place}, <deleted>"):
+            labels.changes["object(s) are marked as deleted and are left out"] += 1
+            return
+        name = text_of(element, "name")
+        if not name:
+            raise InputError(f"{place}: <name> is missing or empty. Give the object a class.")
+        turned = next((box for tag in _ROTATED if (box := element.find(tag)) is not None and len(box)), None)
+        upright, polygon = element.find("bndbox"), element.find("polygon")
+        if corners := _rotated(turned, place) if turned is not None else _corners(upright, place):
+            labels.oriented = True
+            labels.add(name, corners, difficult)
+        elif upright is not None:
+            edges = [number_of(upright, tag, place) for tag in ("xmin", "ymin", "xmax", "ymax")]
+            labels.add(name, upright_corners(edges), difficult)
+        elif polygon is not None:
+            labels.add_polygon(name, _polygon(polygon, place), difficult)
+        else:
+            raise InputError(f"{place}: no <bndbox>, <robndbox>, <rotated_bndbox> or <polygon>. Give it a box.")
+
+
+def _corners(box: Element | None, place: str) -> list[float]:
+    if box is None:
+        return []
+    present = {child.tag for child in box}
+    return next(([number_of(box, tag, place) for tag in tags] for tags in _CORNER_TAGS if present >= set(tags)), [])
+
+
+def _rotated(box: Element, place: str) -> list[float]:
+    # SSDD gives both forms, and its centre, size and angle only approximate the corners.
+    if corners := _corners(box, place):
+        return corners
+    if box.tag == "rotated_bndbox":
+        return turned_box(box, [f"rotated_bbox_{key}" for key in ("cx", "cy", "w", "h", "theta")], place, radians(1))
+    if abs(angle := number_of(box, "angle", place)) > tau + 0.01:
+        raise InputError(f"{place}: <angle> is {angle:g}, which is over a full turn. Give it in radians.")
+    return turned_box(box, ["cx", "cy", "w", "h", "angle"], place)
+
+
+def _polygon(polygon: Element, place: str) -> list[float]:
+    """MIT's LabelMe writes a <pt> for each corner, and Roboflow numbers its tags."""
+    points = [number_of(point, axis, place) for point in polygon.findall("pt") for axis in "xy"]
+    if not points:
+        numbered = {child.tag: child for child in polygon}
+        count = sum(f"x{index}" in numbered for index in range(1, len(polygon) + 1))
+        points = [number_of(polygon, f"{axis}{index}", place) for index in range(1, count + 1) for axis in "xy"]
+    if len(points) < 4:
+        raise InputError(f"{place}: <polygon> has fewer than two corners. Draw it again.")
+    return points

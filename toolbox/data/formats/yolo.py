@@ -2,34 +2,41 @@
 
 import logging
 import os
-import re
 from collections import Counter
 from dataclasses import replace
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
 from toolbox.data.annotations import Annotations
 from toolbox.data.folders import walk
 from toolbox.data.formats.image_labels import ImageLabels, assemble
-from toolbox.data.formats.outlines import upright_corners
+from toolbox.data.formats.outlines import centred_corners
 from toolbox.data.formats.pairing import warn_of_unlabelled
 from toolbox.data.formats.parsing import base_name, fields_of, number, object_lines, peek
 from toolbox.data.formats.per_image import FILES_TO_TRY, FilePerImage
 from toolbox.data.formats.yolo_layouts import Pair, find_sources, pairs_in
-from toolbox.data.formats.yolo_settings import Names, Settings, is_settings, names_near, read_settings, settings_in
+from toolbox.data.formats.yolo_settings import (
+    CLASS_NUMBER,
+    Names,
+    Settings,
+    class_name,
+    class_numbers,
+    is_settings,
+    names_near,
+    read_settings,
+    settings_in,
+)
 from toolbox.data.headers import read_headers
 from toolbox.data.images import Header
-from toolbox.data.limits import MAX_CLASSES
 from toolbox.errors import InputError, first_few
 from toolbox.registry import FORMATS
 
 logger = logging.getLogger(__name__)
 
-_CLASS_NUMBER = re.compile(r"[0-9]{1,9}(\.0*)?|[0-9]\.[0-9]+e\+[0-9]+")  # NumPy's savetxt writes 1.0e+00
 _LOWEST, _HIGHEST = -1, 2  # a rotated box may reach well past the image's edge
 _FORM = "A line is 'class x y width height', or a class and the x and y of three or more corners."
 
@@ -112,7 +119,7 @@ class Yolo(FilePerImage):
             return labels
         for place, line in object_lines(file):
             first, *fields = fields_of(line) or [line]
-            name = _class_name(first, self._names_by_folder[file.parent], place)
+            name = class_name(first, self._names_by_folder[file.parent], place)
             values = [number(field, place) for field in fields]
             if len(values) > 4 and ((self.settings and self.settings.keypoints) or _has_keypoints(values)):
                 labels.changes["object(s) have keypoints, which are left out"] += 1
@@ -127,8 +134,7 @@ class Yolo(FilePerImage):
                     " Divide pixels by the image's width and height."
                 )
             if len(values) == 4:
-                x, y, width, height = values
-                labels.add(name, upright_corners([x - width / 2, y - height / 2, x + width / 2, y + height / 2]), False)
+                labels.add(name, centred_corners(*values), False)
             else:
                 labels.add_polygon(name, values, False)
         return labels
@@ -137,7 +143,9 @@ class Yolo(FilePerImage):
         pairs = self._listed(split) if self._by_settings else self._found(split)
         parsed = [self.parse(file) for file, _ in pairs]
         paths = [image or self._finder.image_of(file, "", self.image_suffix) for file, image in pairs]
-        return _in_pixels(assemble(self, split, paths, parsed, classes=self._classes(parsed)))
+        lists = {names.file: names for names in self._names_by_folder.values() if names}
+        classes = class_numbers(lists.values(), {name for labels in parsed for name in labels.names}, self.path)
+        return _in_pixels(assemble(self, split, paths, parsed, classes=classes))
 
     def _listed(self, split: str) -> list[Pair]:
         logger.info("%s: split %r is %s.", self.path, split, first_few(self.splits[split]))
@@ -163,24 +171,6 @@ class Yolo(FilePerImage):
             pairs += [(files[0].with_name(f"{base_name(image)}.txt"), image) for image in own]
         return pairs
 
-    def _classes(self, parsed: list[ImageLabels]) -> dict[str, int]:
-        numbers: dict[str, int] = {}
-        lists = {names.file: names for names in self._names_by_folder.values() if names}
-        for names in lists.values():
-            if repeated := [name for name, times in Counter(names.by_number.values()).items() if times > 1]:
-                logger.warning("%s: classes listed twice count as one: %s.", names.file, first_few(repeated))
-            for index, name in names.by_number.items():
-                numbers.setdefault(name, index)
-        if unnamed := {int(name) for labels in parsed for name in labels.names if name not in numbers}:
-            logger.warning(
-                "%s: found no class names, so the classes are called by their numbers."
-                " Add classes.txt, with a name on each line.",
-                self.path,
-            )
-            numbers |= {str(index): index for index in range(max(unnamed) + 1)}
-        distinct = len(set(numbers.values())) == len(numbers)
-        return numbers if distinct else {name: index for index, name in enumerate(numbers)}
-
 
 def _settings_below(path: Path) -> list[Path]:
     """Those in `path`, or else in the one folder below it that has any."""
@@ -204,26 +194,9 @@ def _first_object(file: Path) -> list[str]:
             continue
         fractions = all(_LOWEST <= value <= _HIGHEST for value in values)
         # Pixels are a common slip, which gets its own message later.
-        if len(values) >= 4 and _CLASS_NUMBER.fullmatch(fields[0]) and (fractions or len(values) == 4):
+        if len(values) >= 4 and CLASS_NUMBER.fullmatch(fields[0]) and (fractions or len(values) == 4):
             return fields
     return []
-
-
-def _class_name(field: str, names: Names | None, place: str) -> str:
-    if not _CLASS_NUMBER.fullmatch(field) or not float(field).is_integer():
-        if names and field in names.by_number.values():
-            return field
-        raise InputError(f"{place}: {field!r:.60} is not a class number such as 0. {_FORM}")
-    index = int(float(field))
-    if names is None:
-        if index >= MAX_CLASSES:
-            raise InputError(f"{place}: class {field} is over the limit of {MAX_CLASSES:,} classes.")
-        return str(index)
-    if index not in names.by_number:
-        known: Any = names.by_number
-        span = f" ({min(known)} to {max(known)})" if known else ""
-        raise InputError(f"{place}: class {field}, but {names.file} names {len(known)} classes{span}.")
-    return names.by_number[index]
 
 
 def _has_keypoints(values: list[float]) -> bool:

@@ -3,6 +3,8 @@
 import logging
 import os
 import re
+from collections import Counter
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,6 +16,8 @@ from toolbox.data.limits import MAX_CLASSES, MAX_SETTINGS_BYTES
 from toolbox.errors import InputError, first_few
 
 logger = logging.getLogger(__name__)
+
+CLASS_NUMBER = re.compile(r"[0-9]{1,9}(\.0*)?|[0-9]\.[0-9]+e\+[0-9]+")  # NumPy's savetxt writes 1.0e+00
 
 _NAME_FILES = ("classes.txt", "_darknet.labels", "obj.names", "_classes.txt", "labels.txt", "predefined_classes.txt")
 _SETTING = re.compile(r"""(^|[{,])\s*["']?(names["']?\s*[:=]|nc["']?\s*:)""", re.MULTILINE | re.IGNORECASE)
@@ -110,6 +114,42 @@ def names_near(labels: Path, root: Path) -> Names | None:
         if not inside and not folder.name.lower().startswith((*LABEL_FOLDERS, *SPLIT_WORDS, "obj_")):
             break
     return None
+
+
+def class_name(field: str, names: Names | None, place: str) -> str:
+    """What the class field of a line stands for. Without `names`, a class is called by its number."""
+    if not CLASS_NUMBER.fullmatch(field) or not float(field).is_integer():
+        if names and field in names.by_number.values():
+            return field
+        raise InputError(f"{place}: {field!r:.60} is not a class number such as 0.")
+    index = int(float(field))
+    if names is None:
+        if index >= MAX_CLASSES:
+            raise InputError(f"{place}: class {field} is over the limit of {MAX_CLASSES:,} classes.")
+        return str(index)
+    if index not in (known := names.by_number):
+        span = f" ({min(known)} to {max(known)})" if known else ""
+        raise InputError(f"{place}: class {field}, but {names.file} names {len(known)} classes{span}.")
+    return known[index]
+
+
+def class_numbers(lists: Iterable[Names], used: set[str], source: Path) -> dict[str, int]:
+    """Every class in order, with its number. `used` is what `class_name` gave."""
+    numbers: dict[str, int] = {}
+    for names in lists:
+        if repeated := [name for name, times in Counter(names.by_number.values()).items() if times > 1]:
+            logger.warning("%s: classes listed twice count as one: %s.", names.file, first_few(repeated))
+        for index, name in names.by_number.items():
+            numbers.setdefault(name, index)
+    if unnamed := used - set(numbers):
+        logger.warning(
+            "%s: found no class names, so the classes are called by their numbers."
+            " Add classes.txt, with a name on each line.",
+            source,
+        )
+        numbers |= {str(index): index for index in range(max(map(int, unnamed)) + 1)}
+    distinct = len(set(numbers.values())) == len(numbers)
+    return numbers if distinct else {name: index for index, name in enumerate(numbers)}
 
 
 def locate(written: str, home: Path, root: str = "") -> Path | None:

@@ -1,0 +1,81 @@
+import math
+
+import numpy as np
+import pytest
+from data.labelled import BOX, boxes_of, names_of, picture, write
+
+from toolbox.data.splits import read_split, split_names
+from toolbox.errors import InputError
+
+EDGES = 'xtl="2" ytl="4" xbr="12" ybr="20"'
+SHAPES = [
+    f'<box label="cat" {EDGES}><attribute name="difficult">true</attribute></box>',
+    '<polygon label="cat" points="1,1;9,2;4,8" group_id="1"/>',
+    '<mask label="cat" rle="1, 2" left="20" top="1" width="9" height="8" group_id="1"/>',
+    '<ellipse label="ant" cx="10" cy="10" rx="5" ry="2"><attribute name="iscrowd">true</attribute></ellipse>',
+    '<polyline label="cat" points="1,5;3,2;7,4"/>',
+    '<points label="nose" points="1,1"/><tag label="day"/>',
+]
+TRACK = (
+    f'<track id="0" label="cat"><box frame="0" outside="0" {EDGES}/><box frame="1" outside="0" {EDGES}/>'
+    f'<box frame="2" outside="1" {EDGES}/></track>'
+)
+
+
+def document(body, kind="task"):
+    labels = "<label><name>dog</name></label><label><name>cat</name></label>"
+    labels += "<label><name>day</name><type>tag</type></label>"
+    size = "<original_size><width>64</width><height>32</height></original_size>"
+    meta = f"<meta><{kind}><labels>{labels}</labels>{size}</{kind}></meta>"
+    return f"<annotations><version>1.1</version>{meta}{body}</annotations>"
+
+
+def image(shapes, name="a.jpg", extra=""):
+    return f'<image id="0" name="{name}" {extra} width="64" height="32">{shapes}</image>'
+
+
+def read(tmp_path, body):
+    return read_split(write(tmp_path / "annotations.xml", document(body)), need_images=False)
+
+
+def test_every_kind_of_shape_is_a_box_or_is_counted(tmp_path, caplog):
+    labels = read(tmp_path, image("".join(SHAPES)) + image("", "b.jpg"))
+    assert boxes_of(labels) == [list(BOX), [1, 1, 29, 9], [5, 8, 15, 12], [1, 2, 7, 5]]
+    assert (labels.format, labels.classes, labels.counts.tolist()) == ("cvat", ("dog", "cat", "ant"), [4, 0])
+    assert (labels.difficult.tolist(), labels.crowd.tolist()) == ([1, 0, 0, 0], [0, 0, 1, 0])
+    for count in ("1 polygon", "1 mask", "1 shape(s) were joined", "1 circle", "1 line", "1 point", "1 <tag>"):
+        assert count in caplog.text
+
+
+def test_a_rotation_is_in_degrees_and_clockwise(tmp_path):
+    box = f'<box label="cat" xtl="20" ytl="11" xbr="40" ybr="21" rotation="{math.degrees(math.atan2(3, 4))}"/>'
+    labels = read(tmp_path, image(box))
+    np.testing.assert_allclose(labels.corners, [[[25, 6], [41, 18], [35, 26], [19, 14]]])
+    assert labels.oriented
+
+
+def test_a_projects_subsets_are_splits_with_their_own_images(tmp_path):
+    shapes = {"Train": SHAPES[0], "Validation": SHAPES[3]}
+    body = "".join(image(each, "day 1/a.jpg", f'subset="{subset}"') for subset, each in shapes.items())
+    write(tmp_path / "annotations.xml", document(body, "project"))
+    images = [str(picture(tmp_path / "images" / subset / "day 1/a.jpg")) for subset in shapes]
+    assert split_names(tmp_path) == ["train", "validation"]
+    splits = [read_split(tmp_path, split) for split in ("train", "val")]
+    assert [(*each.paths, *names_of(each)) for each in splits] == [(images[0], "cat"), (images[1], "ant")]
+
+
+@pytest.mark.parametrize("suffix", [".PNG", ".jpg"])
+def test_tracks_label_the_frames_that_they_pass_through(tmp_path, suffix):
+    frames = [str(picture(tmp_path / f"images/frame_{frame:06}{suffix}")) for frame in range(3)]
+    labels = read(tmp_path, TRACK)
+    assert (labels.paths.tolist(), labels.counts.tolist(), boxes_of(labels)) == (frames, [1, 1, 0], [list(BOX)] * 2)
+
+
+def test_a_video_without_its_frames_says_how_to_get_them(tmp_path, caplog):
+    assert read(tmp_path, TRACK).sizes.tolist() == [[64, 32]] * 2
+    assert "Export it with 'Save images' on" in caplog.text
+
+
+def test_a_fault_is_named_by_its_image_and_shape(tmp_path):
+    with pytest.raises(InputError, match=r"annotations\.xml, image 1 \(a\.jpg\), shape 2: <box> has no 'ytl'"):
+        read(tmp_path, image(SHAPES[0] + '<box label="cat" xtl="1"/>'))

@@ -1,0 +1,78 @@
+import pytest
+from data.labelled import boxes_of, names_of, picture, write, write_json
+
+from toolbox.data.splits import read_split, split_names
+from toolbox.errors import InputError
+
+HEAD = "filename,width,height,class,xmin,ymin,xmax,ymax\n"
+TABLE = HEAD + "a.jpg,64,32,cat,2,4,12.5,20\nb.jpg,64,32,,,,,\na.jpg,64,32,big dog,0,0,64,32\n"
+
+
+def read(tmp_path, text, name="labels.csv"):
+    write(tmp_path / name, text)
+    for stem in "ab":
+        picture(tmp_path / f"images/{stem}.jpg")
+    return read_split(tmp_path)
+
+
+def assert_the_usual(labels):
+    assert (names_of(labels), labels.counts.tolist()) == (["cat", "big dog"], [2, 0])
+    assert boxes_of(labels) == [[2, 4, 12.5, 20], [0, 0, 64, 32]]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        TABLE,
+        TABLE.encode("utf-16"),
+        "\ufeffsep=;\r\nMy labels\r\n" + TABLE.replace(",", ";").replace(".5", ",5").replace("\n", "\r\n;;;\r\n"),
+        TABLE.replace(",", "\t").replace("\n", "\r"),
+        TABLE.replace(",", " , ").replace("filename", "File Name").replace("xmin", "X_min"),
+        TABLE.replace("a.jpg", "C:\\old\\a.jpg").replace("b.jpg", "C:\\old\\b.jpg"),
+        TABLE.replace("b.jpg", HEAD + "b.jpg"),
+        "".join(f"{index or ''},{line}\n" for index, line in enumerate(TABLE.splitlines())),
+        TABLE.removeprefix(HEAD),
+        "a.jpg,2,4,12.5,20,cat\nb.jpg,,,,,\na.jpg,0,0,64,32,big dog\n",
+        TABLE.replace("2,4,12.5,20", "0.03125,0.125,0.1953125,0.625").replace("0,0,64,32", "0,0,1,1"),
+    ],
+)
+def test_a_table_as_people_save_it(tmp_path, text):
+    assert_the_usual(read(tmp_path, text))
+
+
+@pytest.mark.parametrize(
+    ("table", "image"), [("{}/_annotations.csv", "{}/a.jpg"), ("data/{}_labels.CSV", "images/{}/a.jpg")]
+)
+def test_each_split_finds_its_own_images(tmp_path, table, image):
+    for split in ("train", "valid"):
+        write(tmp_path / table.format(split), HEAD + "a.jpg,64,32,cat,2,4,12,20")
+        picture(tmp_path / image.format(split))
+    assert split_names(tmp_path) == ["train", "valid"]
+    assert read_split(tmp_path, "val").paths.tolist() == [str(tmp_path / image.format("valid"))]
+
+
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [
+        ("a.jpg,64,32,cat,2,4,12,5,20", ": has 9 cell"),
+        ("a.jpg,64,32,cat,2,4", ": has 6 cell"),
+        ("a.jpg,64,32,cat,2,,12,20", ", ymin: '' is not a number"),
+        ("a.jpg,64,32,,2,4,12,20", ", class: expected a name"),
+    ],
+)
+def test_a_fault_is_named_by_its_line(tmp_path, row, message):
+    with pytest.raises(InputError, match=rf"labels\.csv, line 5{message}"):
+        read(tmp_path, TABLE + row)
+
+
+def test_roboflows_lists_for_keras(tmp_path):
+    write(tmp_path / "_classes.txt", "big dog\ncat\n")
+    assert_the_usual(read(tmp_path, "a.jpg 2,4,12.5,20,1 0,0,64,32,0\nb.jpg\n", "_annotations.txt"))
+
+
+def test_create_ml_gives_a_box_by_its_centre(tmp_path):
+    boxes = {"cat": (7.25, 12, 10.5, 16), "big dog": (32, 16, 64, 32)}
+    keys = "x", "y", "width", "height"
+    objects = [{"label": name, "coordinates": dict(zip(keys, box, strict=True))} for name, box in boxes.items()]
+    document = [{"image": "a.jpg", "annotations": objects}, {"image": "b.jpg", "annotations": []}]
+    assert_the_usual(read_split(write_json(tmp_path / "_annotations.createml.json", document), need_images=False))

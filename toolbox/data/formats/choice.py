@@ -1,0 +1,64 @@
+"""Which format a path is read in."""
+
+import logging
+import os
+from pathlib import Path
+
+from toolbox.data.folders import listing_once
+from toolbox.data.formats.base import Format
+from toolbox.errors import InputError, did_you_mean
+from toolbox.registry import FORMATS
+
+logger = logging.getLogger(__name__)
+
+
+def open_dataset(path: str | os.PathLike[str]) -> Format:
+    """The dataset in a folder or annotation file. Of several formats the richest is read; `PATH@voc` picks one."""
+    path, names = place_and_formats(path)
+    if path.is_file() and not path.stat().st_size:
+        raise InputError(f"{path}: the file is empty. Export the labels again.")
+    found, faults = [], []
+    with listing_once():
+        for name in names:
+            try:
+                found += filter(None, [FORMATS.get(name).detect(path)])
+            except InputError as error:
+                faults.append(error)
+    if not found and faults:
+        raise faults[0]
+    if not found:
+        raise InputError(
+            f"{path}: found no labels in a known format ({', '.join(names)})."
+            " Give --data the folder that holds the labels, or one annotation file."
+        )
+    for fault in faults:
+        logger.warning("Labels in another format cannot be read, and are passed over: %s", fault)
+    return _richest(found, path) if len(found) > 1 else found[0]
+
+
+def place_and_formats(path: str | os.PathLike[str]) -> tuple[Path, list[str]]:
+    """The existing file or folder that `PATH` or `PATH@FORMAT` means, and the formats to try there."""
+    given, names = os.path.abspath(os.path.expanduser(path)), FORMATS.names()
+    if os.path.exists(given):
+        return Path(given), names
+    place, _, name = given.rpartition("@")
+    if not os.path.exists(place) or os.sep in name:
+        raise InputError(f"{given}: no such file or folder. Give --data a dataset's folder or annotation file.")
+    if name not in names:
+        raise InputError(f"{given}: {name!r} is not a format.{did_you_mean(name, names)} They are {', '.join(names)}.")
+    return Path(place), [name]
+
+
+def _richest(found: list[Format], path: Path) -> Format:
+    counts = {dataset.name: dataset.count_images() for dataset in found}
+    most = max(count or 0 for count in counts.values())
+    # A few files that were tried in another tool do not stand for the dataset.
+    best, *others = sorted(found, key=lambda each: (2 * (counts[each.name] or most) < most, -each.richness))
+    alike = len(set(counts.values())) == 1 and most > 0
+    listed = [name if count is None else f"{name} ({count} files)" for name, count in counts.items()]
+    logger.log(
+        logging.INFO if alike else logging.WARNING,
+        "%s holds labels as %s%s. Reading %s, the richest; to read another, write --data %s@%s.",
+        *(path, " and ".join(listed), "" if alike else ", which could differ", best.name, path, others[0].name),
+    )
+    return best

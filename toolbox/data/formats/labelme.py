@@ -1,0 +1,110 @@
+"""LabelMe's JSON, which AnyLabeling and X-AnyLabeling write too."""
+
+import base64
+import os
+import re
+from math import dist
+from pathlib import Path
+from typing import Any
+
+from toolbox.data.formats.documents import read_json
+from toolbox.data.formats.embedded import unpack_image
+from toolbox.data.formats.image_labels import LINES, MASKS, POINTS, ROUND, ImageLabels
+from toolbox.data.formats.outlines import corners_around
+from toolbox.data.formats.parsing import flag, name_from, number, peek
+from toolbox.data.formats.per_image import FILES_TO_TRY, FilePerImage
+from toolbox.data.limits import check_objects
+from toolbox.errors import InputError
+from toolbox.registry import FORMATS
+
+_ROTATED = ("rotation", "oriented_rectangle")
+_LEAST_POINTS = {"rectangle": 2, "polygon": 2, "circle": 2, "mask": 2, "line": 2, "linestrip": 2}
+_LEAST_POINTS |= {"point": 0, "points": 0} | dict.fromkeys((*_ROTATED, "quadrilateral"), 4)
+
+
+@FORMATS.register_module(name="labelme")
+class LabelMe(FilePerImage):
+    """LabelMe: a JSON file per image, with shapes of many kinds, and often the image itself."""
+
+    name = "labelme"
+    suffix = ".json"
+    voc_metrics = False
+
+    @classmethod
+    def recognises(cls, file: Path) -> bool:
+        # The image may come first and be long, so any one key will do.
+        return re.search(r'"shapes"\s*:\s*\[|"image(Data|Path)"\s*:', peek(file)) is not None
+
+    @property
+    def richness(self) -> int:  # type: ignore[override]
+        starts = map(peek, self.label_files[:FILES_TO_TRY])
+        return 19 if any(f'"{kind}"' in start for start in starts for kind in _ROTATED) else 9
+
+    def parse(self, file: Path) -> ImageLabels:
+        document = read_json(file)
+        shapes = document.get("shapes") if isinstance(document, dict) else None
+        if not isinstance(shapes, list):
+            raise InputError(f"{file}: has no list 'shapes', as LabelMe's files do. Move it out of the labels.")
+        check_objects(len(shapes), file)
+        width, height = (number(document.get(key) or 0, f"{file}, {key}") for key in ("imageWidth", "imageHeight"))
+        stated = document.get("imagePath")
+        labels = ImageLabels(stated if isinstance(stated, str) else "", (width, height))
+        for index, shape in enumerate(shapes):
+            _add_shape(labels, shape, f"{file}, shapes[{index}]")
+        return labels
+
+    def _image_of(self, file: Path, labels: ImageLabels) -> str:
+        path = super()._image_of(file, labels)
+        if os.path.exists(path):
+            return path
+        # LabelMe itself follows the path from the label file, unless the image is embedded.
+        if embedded := read_json(file).get("imageData"):
+            try:
+                content = base64.b64decode(embedded.rpartition(",")[2])
+            except (ValueError, AttributeError):
+                raise InputError(f"{file}, imageData: not an image in base64. Put the image beside it.") from None
+            labels.changes["image(s) are not on disk, so the copies inside their label files are used"] += 1
+            return unpack_image(content, path)
+        stated = os.path.normpath(file.parent / labels.image_name.replace("\\", "/"))
+        return stated if Path(stated).stem == file.stem and os.path.isfile(stated) else path
+
+
+def _add_shape(labels: ImageLabels, shape: Any, place: str) -> None:
+    if not isinstance(shape, dict):
+        raise InputError(f"{place}: {shape!r:.60} is not an object in braces.")
+    name, kind = name_from(shape.get("label"), f"{place}.label"), shape.get("shape_type") or "polygon"
+    if not isinstance(kind, str) or kind not in _LEAST_POINTS:
+        raise InputError(f"{place}.shape_type: {kind!r:.60} is not one of {', '.join(_LEAST_POINTS)}.")
+    points = _points(shape.get("points"), kind, f"{place}.points")
+    flags = shape["flags"] if isinstance(shape.get("flags"), dict) else {}
+    difficult = flag(shape.get("difficult") or flags.get("difficult"), f"{place}.difficult")
+    group = None if shape.get("group_id") in (None, "") else str(shape["group_id"])
+
+    if name in ("__ignore__", "_background_"):
+        labels.changes[f"shape(s) called {name} are not objects and are left out"] += 1
+    elif kind in ("point", "points"):
+        labels.changes[POINTS] += 1
+    elif kind in (*_ROTATED, "quadrilateral"):
+        labels.oriented = True
+        labels.add(name, points, difficult)
+    elif kind == "polygon":
+        labels.add_polygon(name, points, difficult, group)
+    elif kind == "mask":  # its points are the corners of the box that holds it
+        labels.changes[MASKS] += 1
+        labels.add_part(name, corners_around(points), difficult, group)
+    elif kind == "circle":
+        (x, y), radius = points[:2], dist(points[:2], points[2:4])
+        labels.changes[ROUND] += 1
+        labels.add(name, corners_around([x - radius, y - radius, x + radius, y + radius]), difficult)
+    else:  # a rectangle may be dragged from any corner
+        labels.changes[LINES] += kind != "rectangle"
+        labels.add(name, corners_around(points), difficult)
+
+
+def _points(value: Any, kind: str, place: str) -> list[float]:
+    if not isinstance(value, list) or not all(isinstance(point, list) and len(point) == 2 for point in value):
+        raise InputError(f"{place}: expected a list of [x, y], but found {value!r:.60}.")
+    least = _LEAST_POINTS[kind]
+    if len(value) < least or (least == 4 and len(value) > 4):
+        raise InputError(f"{place}: {len(value)} point(s) do not make a {kind}. Draw it again, or delete it.")
+    return [number(each, place) for point in value for each in point]

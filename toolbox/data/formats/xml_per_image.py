@@ -1,0 +1,50 @@
+"""Formats with an XML file per image, which differ in their tags and in how an object is given."""
+
+import re
+from abc import abstractmethod
+from pathlib import Path
+from typing import ClassVar
+from xml.etree.ElementTree import Element
+
+from toolbox.data.formats.documents import number_of, read_xml, text_of
+from toolbox.data.formats.image_labels import ImageLabels
+from toolbox.data.formats.outlines import rotated_corners
+from toolbox.data.formats.parsing import flag, peek
+from toolbox.data.formats.per_image import FilePerImage
+from toolbox.data.limits import check_objects
+from toolbox.errors import InputError
+
+
+class XmlPerImage(FilePerImage):
+    suffix = ".xml"
+    root_tag: ClassVar[str]
+    name_tag: ClassVar[str]
+    size_tags: ClassVar[tuple[str, str]]
+    object_tag: ClassVar[str]
+
+    @classmethod
+    def recognises(cls, file: Path) -> bool:
+        first = re.search(r"<(?:\w+:)?([A-Za-z_][\w.-]*)[\s>/]", re.sub(r"(?s)<!--.*?-->", "", peek(file)))
+        return first is not None and first[1] == cls.root_tag
+
+    @abstractmethod
+    def add_object(self, labels: ImageLabels, element: Element, place: str, difficult: bool) -> None: ...
+
+    def parse(self, file: Path) -> ImageLabels:
+        root = read_xml(file, self.root_tag)
+        width, height = (number_of(root, tag, str(file), 0) for tag in self.size_tags)
+        labels = ImageLabels(text_of(root, self.name_tag), (width, height))
+        elements = root.findall(self.object_tag)
+        check_objects(len(elements), file)
+        for index, element in enumerate(elements, 1):
+            place = f"{file}, object {index}"
+            self.add_object(labels, element, place, flag(text_of(element, "difficult"), f"{place}, <difficult>"))
+        return labels
+
+
+def turned_box(element: Element, tags: list[str], place: str, unit: float = 1) -> list[float]:
+    """Corners from the tags of a centre, a size and a clockwise angle, whose `unit` is given in radians."""
+    cx, cy, width, height, angle = (number_of(element, tag, place) for tag in tags)
+    if min(width, height) < 0:
+        raise InputError(f"{place}: <{tags[2]}> or <{tags[3]}> is negative. Correct the box.")
+    return rotated_corners(cx, cy, width, height, angle * unit)
