@@ -41,6 +41,14 @@ def test_another_splits_image_of_the_same_name_is_not_borrowed(tmp_path, labels,
         read_split(tmp_path)
 
 
+def test_longer_names_serve_as_splits_and_keep_to_their_own_images(tmp_path):
+    for split in ("training", "valid2024"):
+        write(tmp_path / f"{split}_labels/a.xml", voc_text())
+        picture(tmp_path / f"{split}_images/a.jpg")
+    found = [read_split(tmp_path, split).paths[0] for split in ("train", "val")]
+    assert found == [str(tmp_path / f"{split}_images/a.jpg") for split in ("training", "valid2024")]
+
+
 def test_two_versions_of_the_labels_are_not_chosen_between(tmp_path):
     for version in ("1.0", "1.5"):
         write(tmp_path / f"train/labelTxt-v{version}/a.txt", LABELS[".txt"])

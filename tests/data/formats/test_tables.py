@@ -65,6 +65,26 @@ def test_a_fault_is_named_by_its_line(tmp_path, row, message):
         read(tmp_path, TABLE + row)
 
 
+@pytest.mark.parametrize(("cell", "value"), [("12,125", 12.125), ("1.212,5", 1212.5), ("1\xa0212", 1212), ("1.5", 1.5)])
+def test_numbers_between_semicolons(tmp_path, cell, value):
+    assert boxes_of(read(tmp_path, f"a.jpg;0;0;{cell};9;cat")) == [[0, 0, value, 9]]
+
+
+def test_a_point_between_semicolons_could_divide_thousands(tmp_path):
+    with pytest.raises(InputError, match=r"line 1, xmax: '1\.064' could be 1064 or 1,064"):
+        read(tmp_path, "a.jpg;0;0;1.064;9;cat")
+
+
+def test_a_missing_column_is_not_a_missing_format(tmp_path):
+    with pytest.raises(InputError, match="must name the columns filename, class"):
+        read(tmp_path, "filename,xmin,ymin,xmax,ymax\na.jpg,2,4,12,20")
+
+
+def test_two_ways_to_store_an_accent_are_one_class(tmp_path, caplog):
+    assert read(tmp_path, "a.jpg,0,0,9,9,caf\xe9\nb.jpg,0,0,9,9,cafe\u0301").classes == ("caf\xe9",)
+    assert "1 object(s) joined a class" in caplog.text
+
+
 def test_roboflows_lists_for_keras(tmp_path):
     write(tmp_path / "_classes.txt", "big dog\ncat\n")
     assert_the_usual(read(tmp_path, "a.jpg 2,4,12.5,20,1 0,0,64,32,0\nb.jpg\n", "_annotations.txt"))

@@ -77,6 +77,7 @@ def test_a_fault_is_named_by_its_line(tmp_path, line, message):
     [
         ("names: {1: no, 0: 010}", ("010", "no")),
         ("names:\n  - 0: a\n  - 1: b c", ("a", "b c")),
+        ("nc: 2\rnames: [a, b]", ("a", "b")),
         ("nc: 2\ntrain: images", ("0", "1")),
     ],
 )

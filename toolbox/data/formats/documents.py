@@ -82,7 +82,7 @@ def read_yaml(path: Path) -> Any:
     except (yaml.YAMLError, ValueError) as error:
         mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", None) or one_line(error)
         place = f"{path}, line {mark.line + 1}" if mark else path
-        raise InputError(f"{place}: not valid YAML: {problem}. Mend it or export it again.") from None
+        raise InputError(f"{place}: not valid YAML: {problem}. Mend it, and indent with plain spaces.") from None
 
 
 def read_json(path: Path, limit: int = MAX_IMAGE_LABEL_BYTES) -> Any:

@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from unicodedata import normalize
 
 import numpy as np
 
@@ -90,6 +91,8 @@ def assemble(
             image.changes[_POLYGONS] += len(image._quadrilaterals)
     else:
         oriented = oriented or any(image._quadrilaterals for image in images)
+    if classes is None:
+        _join_spellings(images)
     _log_changes(f"{source}, split {split!r}", paths, images)
 
     names = [name for image in images for name in image.names]
@@ -115,6 +118,17 @@ def assemble(
         areas=np.full(len(names), np.nan),
     )
     return repair_outlines(annotations)
+
+
+def _join_spellings(images: Sequence[ImageLabels]) -> None:
+    """An accent may be part of its letter or, as on macOS, a character of its own."""
+    used = {name for image in images for name in image.names}
+    twins = {name: usual for name in used if (usual := normalize("NFC", name)) != name and usual in used}
+    for image in images if twins else ():
+        image.changes["object(s) joined a class whose name differs only in how its accents are stored"] += sum(
+            name in twins for name in image.names
+        )
+        image.names = [twins.get(name, name) for name in image.names]
 
 
 def _log_changes(where: str, paths: Sequence[str], images: Sequence[ImageLabels]) -> None:

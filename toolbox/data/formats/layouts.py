@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from itertools import takewhile
@@ -18,6 +19,7 @@ logger = logging.getLogger(__name__)
 LABEL_FOLDERS = ("annotations", "annotation", "labeltxt", "annfiles", "labels", "label", "xml", "xmls")
 IMAGE_FOLDERS = ("images", "jpegimages", "allimages", "image", "imgs", "img")
 SPLIT_WORDS = ("train", "trainval", "val", "valid", "validation", "test")
+_SHORTEST = {"training": "train", "valid": "val", "validation": "val", "testing": "test"}
 
 
 class Selection(NamedTuple):
@@ -102,7 +104,18 @@ def find_splits(root: Path, folders: dict[Path, list[Path]]) -> tuple[dict[str, 
             name += "/"
         splits[name] = selection
         aliases |= {"/".join(place[start:]): name for start in range(shared)}
+    # train2017, training and train_labels serve as train, if nothing else could.
+    words = {name: split_words(name) for name in splits}
+    for word, times in Counter(word for each in words.values() for word in each).items():
+        if times == 1 and word not in splits:
+            aliases = {word: name for name in splits if words[name] == {word}} | aliases
     return dict(sorted(splits.items())), aliases
+
+
+def split_words(name: str) -> set[str]:
+    """The splits that a folder's name speaks of, each under its shortest word."""
+    words = (_SHORTEST.get(word, word) for word in re.findall("[a-z]+", name.lower()))
+    return set(words) & set(SPLIT_WORDS)
 
 
 def _short_name(parts: tuple[str, ...]) -> tuple[str, ...]:
@@ -134,8 +147,8 @@ def _loose_lists(home: Path, folders: dict[Path, list[Path]]) -> list[Path]:
     places = filter(None, (home, subfolder(home, "splits", "split", "lists")))
     names = [f"{word}.txt" for word in SPLIT_WORDS]
     lists = [place / name for place in places for name in listing(place)[1] if name.lower() in names]
-    below = [folder for folder in folders if folder.is_relative_to(home)]
-    if not lists or any(part.lower() in SPLIT_WORDS for folder in below for part in folder.relative_to(home).parts):
+    below = [folder for folder in folders if folder.is_relative_to(home)] if lists else []
+    if any(part.lower() in SPLIT_WORDS for folder in below for part in folder.relative_to(home).parts):
         return []
     stems = {file.stem for folder in below for file in folders[folder]}
     return [each for each in lists if any(stems & set(_keys(line.strip())) for line in peek(each).splitlines())]

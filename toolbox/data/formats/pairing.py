@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from toolbox.data.folders import listing, subfolder, walk
-from toolbox.data.formats.layouts import IMAGE_FOLDERS, LABEL_FOLDERS, SPLIT_WORDS, homes
+from toolbox.data.formats.layouts import IMAGE_FOLDERS, LABEL_FOLDERS, SPLIT_WORDS, homes, split_words
 from toolbox.data.formats.parsing import base_name
 from toolbox.data.images import is_image
 from toolbox.errors import InputError, first_few
@@ -89,8 +89,8 @@ def _images_for(labels: Path, stems: set[str], root: Path) -> tuple[Path, Images
     nearby = []
     if labels != root or labels.name.lower().startswith(LABEL_FOLDERS):
         # Another split's images may have the same names, so its folder is never searched.
-        others = set(SPLIT_WORDS) - set(re.findall("[a-z]+", labels.name.lower()))
-        siblings = [name for name in listing(labels.parent)[0] if name.lower() not in others]
+        own = split_words(labels.name) or split_words(labels.parent.name)
+        siblings = [name for name in listing(labels.parent)[0] if split_words(name) <= own]
         nearby = [labels.parent, *(labels.parent / name for name in siblings)]
     # Exports in several formats may share the images beside them.
     beside = [] if root.name.lower() in SPLIT_WORDS else filter(None, [subfolder(root.parent, *IMAGE_FOLDERS)])

@@ -13,6 +13,8 @@ from toolbox.data.limits import MAX_COORDINATE, MAX_SPLIT_BYTES, MAX_TEXT_LABEL_
 from toolbox.errors import InputError, one_line
 
 _DECIMAL_COMMA = re.compile(r"[-+]?\d*,\d+(e[-+]?\d+)?", re.IGNORECASE)
+# Thousands that can be nothing else: 1,234.5 and 1.234,5 and 1 234.
+_GROUPED = re.compile(r"-?[1-9]\d{0,2}(?:(,)\d{3}\.\d+|(\.)\d{3},\d+|([ \xa0\u202f])\d{3}(?:[.,]\d+)?)")
 _THOUSANDS_OR_DECIMALS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 
 
@@ -92,7 +94,9 @@ def number(value: object, place: str) -> float:
         if _THOUSANDS_OR_DECIMALS.fullmatch(text):
             either = f"{text.replace(',', '')} or {text.replace(',', '.')}"
             raise InputError(f"{place}: {text!r} could be {either}. Write it as one of these.") from None
-        if not _DECIMAL_COMMA.fullmatch(text):
+        if grouped := _GROUPED.fullmatch(text):
+            text = text.replace(grouped[1] or grouped[2] or grouped[3], "").replace(".", ",")
+        elif not _DECIMAL_COMMA.fullmatch(text):
             raise InputError(f"{place}: {value!r:.60} is not a number such as 12 or 12.5.") from None
         result = float(text.replace(",", "."))
     if not abs(result) <= MAX_COORDINATE:

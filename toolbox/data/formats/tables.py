@@ -54,7 +54,9 @@ class Csv(FilePerSplit):
 
     @classmethod
     def recognises(cls, file: Path) -> bool:
-        return _layout(peek(file)) is not None
+        start = peek(file)
+        # With a column missing, reading says which are needed.
+        return _layout(start) is not None or re.match(r"(?i)(?!.*score).*x_?min.*y_?min", start) is not None
 
     def read(self, split: str) -> Annotations:
         file: Path = self.splits[split]
@@ -105,6 +107,7 @@ def _rows(file: Path) -> Iterator[tuple[str, dict[str, str]]]:
     for _ in range(layout.skipped):
         lines.readline()
     reader = csv.reader(lines, delimiter=layout.delimiter, skipinitialspace=layout.delimiter != "\t")
+    decimal_commas = layout.delimiter == ";" and not re.search(r";\s*-?\d*\.(\d\d?|\d{4,})\s*(;|$)", text, re.MULTILINE)
     last = max(layout.columns.values())
     try:
         for cells in reader:
@@ -121,9 +124,20 @@ def _rows(file: Path) -> Iterator[tuple[str, dict[str, str]]]:
                     f"{place}: has {len(cells)} cell(s), but the table has {layout.width}."
                     f" Complete or remove the row, and put text that holds {layout.delimiter!r} in quotes."
                 )
-            yield place, {key: cells[at] for key, at in layout.columns.items()}
+            row = {key: cells[at] for key, at in layout.columns.items()}
+            yield place, _with_decimal_points(row, place) if decimal_commas else row
     except csv.Error as error:
         raise InputError(f"{file}, line {reader.line_num + layout.skipped}: {one_line(error)}.") from None
+
+
+def _with_decimal_points(row: dict[str, str], place: str) -> dict[str, str]:
+    """Where semicolons divide the cells, a comma is the decimal mark and a point may stand between thousands."""
+    for key in filter(row.get, ("width", "height", *_EDGES)):
+        if re.fullmatch(r"-?[1-9]\d?\.\d{3}", cell := row[key]):
+            either = f"{cell.replace('.', '')} or {cell.replace('.', ',')}"
+            raise InputError(f"{place}, {key}: {cell!r} could be {either}. Write it as one of these.")
+        row[key] = cell if "." in cell else cell.replace(",", ".")
+    return row
 
 
 def _scale_fractions(images: list[ImageLabels], file: Path) -> None:

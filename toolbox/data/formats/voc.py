@@ -6,7 +6,7 @@ from xml.etree.ElementTree import Element
 from toolbox.data.formats.documents import number_of, text_of
 from toolbox.data.formats.image_labels import ImageLabels
 from toolbox.data.formats.outlines import upright_corners
-from toolbox.data.formats.parsing import flag, peek
+from toolbox.data.formats.parsing import flag, number, peek
 from toolbox.data.formats.per_image import FILES_TO_TRY
 from toolbox.data.formats.xml_per_image import XmlPerImage, turned_box
 from toolbox.errors import InputError
@@ -77,9 +77,9 @@ def _polygon(polygon: Element, place: str) -> list[float]:
     """MIT's LabelMe writes a <pt> for each corner, and Roboflow numbers its tags."""
     points = [number_of(point, axis, place) for point in polygon.findall("pt") for axis in "xy"]
     if not points:
-        numbered = {child.tag: child for child in polygon}
-        count = sum(f"x{index}" in numbered for index in range(1, len(polygon) + 1))
-        points = [number_of(polygon, f"{axis}{index}", place) for index in range(1, count + 1) for axis in "xy"]
+        texts = {child.tag: child.text for child in polygon}
+        tags = [f"{axis}{index}" for index in range(1, len(texts) + 1) if f"x{index}" in texts for axis in "xy"]
+        points = [number(texts.get(tag), f"{place}, <{tag}>") for tag in tags]
     if len(points) < 4:
         raise InputError(f"{place}: <polygon> has fewer than two corners. Draw it again.")
     return points

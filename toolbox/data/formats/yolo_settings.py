@@ -42,7 +42,7 @@ def is_settings(file: Path) -> bool:
     """A model's YAML has `nc` too, but neither names nor splits."""
     if file.suffix.lower() not in (".yaml", ".yml", ".data"):
         return False
-    text = peek(file, 2**16)
+    text = peek(file, 2**16).replace("\r", "\n")
     return bool(_SETTING.search(text) and ("names" in text.lower() or _SPLIT.search(text)))
 
 
