@@ -105,10 +105,10 @@ def find_splits(root: Path, folders: dict[Path, list[Path]]) -> tuple[dict[str, 
         splits[name] = selection
         aliases |= {"/".join(place[start:]): name for start in range(shared)}
     # train2017, training and train_labels serve as train, if nothing else could.
-    words = {name: split_words(name) for name in splits}
-    for word, times in Counter(word for each in words.values() for word in each).items():
-        if times == 1 and word not in splits:
-            aliases = {word: name for name in splits if words[name] == {word}} | aliases
+    for word in set(SPLIT_WORDS) - set(splits):
+        named = [name for name in splits if word in split_words(name)]
+        if len(named) == 1 and len(split_words(named[0])) == 1:
+            aliases.setdefault(word, named[0])
     return dict(sorted(splits.items())), aliases
 
 

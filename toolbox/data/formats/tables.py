@@ -84,7 +84,7 @@ def _layout(text: str) -> _Layout | None:
                 return _Layout(delimiter, columns, len(cells), index + 1)
             for keys in _WITHOUT_HEADINGS:
                 row = dict(zip(keys, cells, strict=False))
-                boxed = len(cells) == len(keys) and all(re.fullmatch(r"[-\d.,]*", row[edge]) for edge in _EDGES)
+                boxed = len(cells) == len(keys) and all(re.fullmatch(r"[-\d.,\s]*", row[edge]) for edge in _EDGES)
                 if boxed and is_image(cells[0]):
                     return _Layout(delimiter, {key: at for at, key in enumerate(keys)}, len(keys), index)
     return None
