@@ -161,7 +161,7 @@ def test_a_rotated_detector_and_a_recogniser_read_generated_scenes(tbx, tmp_path
         "model.backbone.init_cfg": None,
         "model.neck": {"out_channels": 32, "start_level": 0, "num_outs": 1},
         "optim_wrapper": {"optimizer": {"lr": 5e-3}, "paramwise_cfg": {"custom_keys": None}},
-        **{"train_dataloader": plain, "val_dataloader": plain, "default_hooks.visualization": None},
+        "train_dataloader": plain, "val_dataloader": plain, "default_hooks.visualization": None,
     }
     finder = toolbox.train("rotated_fcos_lite", tmp_path / "scenes", tmp_path / "a", iters=300, cfg_options=small)
     resize = [{"type": "RescaleToHeight", "stretch": 0.75}]

@@ -43,7 +43,7 @@ def sure_mistakes(scores: np.ndarray) -> list[Finding]:
     fact = (
         f"The model is sure of {count:,} of its {counted(len(scores), 'wrong answer')}, with a score of {SURE} or more."
     )
-    return [Finding(fact, "In such cases the label is often at fault. They come first among the worst mistakes.")]
+    return [Finding(fact, "Check their labels, which may be what is wrong. They come first in the pictures below.")]
 
 
 def weakest_class(

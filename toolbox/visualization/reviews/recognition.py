@@ -45,7 +45,9 @@ def _review(truth: TextLabels, predictions: Sequence[Reading], samples: int, sco
         findings = [Finding("The model reads nothing in any image.", "CTC starts out so. Train for longer.")]
     else:
         findings = [*_commonest_edit(swaps), *_case(wrong), *_long_texts(lengths, right), *sure_mistakes(scores)]
-    tables = [_confusions(swaps, Counter("".join(texts))), _by_length(lengths, right)] if wrong else []
+    tables = [_confusions(swaps, Counter("".join(texts)))] if wrong else []
+    if wrong and np.ptp(lengths):
+        tables.append(_by_length(lengths, right))
     sections = [
         Section("Mistakes", f"{len(wrong):,} of {counted(len(texts), 'text')} misread", tables),
         Section("Worst mistakes", "surest first", [mistake(each) for each in worst]),
