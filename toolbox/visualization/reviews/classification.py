@@ -60,7 +60,7 @@ def _commonest_mix_up(
 ) -> Iterator[Finding]:
     if np.count_nonzero(claims) == 1 < np.count_nonzero(totals):
         yield Finding(
-            f"The model calls every sample {quoted(classes[claims.argmax()])}.",
+            f"The model calls every sample {quoted(classes[int(claims.argmax())])}.",
             "Train for longer. If the loss does not fall, lower `optim_wrapper.optimizer.lr`.",
         )
     elif mix_ups := confusion.mix_ups(len(classes)):
