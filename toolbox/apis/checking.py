@@ -14,7 +14,6 @@ from toolbox.data.formats import open_dataset
 from toolbox.data.transforms import Pipeline
 from toolbox.engine.recipe import Recipe
 from toolbox.errors import InputError, ToolboxError
-from toolbox.registry import FORMATS
 from toolbox.storage import Location
 from toolbox.visualization import save_picture
 from toolbox.visualization.examples import draw_examples
@@ -22,21 +21,34 @@ from toolbox.visualization.examples import draw_examples
 SHEETS = Path("work_dirs/checks")
 
 
-def check_data(location: Location, config: Location | None = None) -> Findings:
-    """Raises only if there is nothing at `location`. Whatever is wrong with what is there is a finding."""
+def check_data(location: Location, config: Location | None, sheet: str | None) -> tuple[Findings, str | None]:
+    """The findings, and where the contact sheet is, if any image could be drawn.
+
+    Raises only for a faulty argument. Whatever is wrong with the dataset is a finding.
+    """
     pipeline = None if config is None else _training_pipeline(config)
     path = Path(os.path.abspath(storage.local_dataset(location)))
     if not os.path.exists(path):
         raise InputError(f"{path}: no such file or folder. Name a dataset's folder or annotation file.")
+    findings = Findings(path, None, None)
+    _check_sheet(sheet, findings)
     try:
-        # Objects first: their datasets may hold lists of images, and always hold folders of them.
-        has_objects = any(FORMATS.get(name).detect(path) is not None for name in FORMATS.names())
-        other = None if has_objects else check_text(path) or check_class_folders(path)
-        return other or check_detection(open_dataset(path), pipeline)
+        findings = _check(path, pipeline)
     except InputError as error:
-        findings = Findings(path, None, None)
         findings.add_message("error", "malformed_labels", str(error))
-        return findings
+    _check_sheet(sheet, findings)  # again, since the images may lie elsewhere
+    return findings, _save_sheet(findings, sheet) if findings.examples else None
+
+
+def _check(path: Path, pipeline: Pipeline | None) -> Findings:
+    # Objects come first, because their datasets also hold lists and folders of images.
+    try:
+        dataset = open_dataset(path)
+    except InputError:
+        if findings := check_text(path) or check_class_folders(path):
+            return findings
+        raise
+    return check_detection(dataset, pipeline)
 
 
 def _training_pipeline(config: Location) -> Pipeline:
@@ -44,12 +56,12 @@ def _training_pipeline(config: Location) -> Pipeline:
     return getattr(dataset, "pipeline", Pipeline([]))
 
 
-def save_sheet(findings: Findings, file: str | None = None) -> str | None:
-    """Returns where the sheet is, which is never in the dataset, or None if no image can be drawn."""
+def _check_sheet(file: str | None, findings: Findings) -> None:
     if file is not None and _is_among_the_data(Path(file).expanduser(), findings):
         raise InputError(f"--sheet: {file} would lie in the dataset. Name a file outside it.")
-    if not findings.examples:
-        return None
+
+
+def _save_sheet(findings: Findings, file: str | None) -> str:
     sheet, name = draw_examples(findings.examples, findings.classes), f"{findings.path.stem[:50]}.jpg"
     place = SHEETS / name if file is None else Path(file).expanduser()
     if not _is_among_the_data(place, findings):

@@ -33,12 +33,11 @@ def run(args: argparse.Namespace, show: options.Show) -> int | None:
 
 def _check(args: argparse.Namespace, show: options.Show) -> int:
     """Count a dataset's images and objects, look for faults, and draw a contact sheet."""
-    from toolbox.apis.checking import check_data, save_sheet
+    from toolbox.apis.checking import check_data
     from toolbox.data.checks.summary import summary
     from toolbox.logs import printable
 
-    findings = check_data(args.path, args.config)
-    sheet = save_sheet(findings, args.sheet)
+    findings, sheet = check_data(args.path, args.config, args.sheet)
     if args.json:
         show(json.dumps(findings.as_json() | {"sheet": sheet}))
     else:

@@ -1,4 +1,5 @@
 import json
+import os
 from dataclasses import replace
 
 import numpy as np
@@ -6,6 +7,7 @@ import pytest
 from data.labelled import BOX, boxes_of, coco_document, names_of, picture, write, write_json
 
 from toolbox.data.formats import coco
+from toolbox.data.limits import MAX_SPLIT_BYTES
 from toolbox.data.splits import read_split, split_names
 from toolbox.errors import InputError
 
@@ -102,6 +104,21 @@ def test_numbers_as_text_or_floats_and_other_encodings(tmp_path, encoding):
     write(tmp_path / "labels.json", json.dumps(document).encode(encoding))
     labels = read_split(tmp_path, need_images=False)
     assert (boxes_of(labels), labels.sizes.tolist(), labels.crowd.any()) == ([list(BOX)], [[64, 32]], False)
+
+
+def test_the_quick_and_the_tolerant_parser_agree_on_real_labels(public_data, tmp_path):
+    text = (public_data / "coco-tiny/annotations/instances_val2017.json").read_text()
+    quick = read_split(write(tmp_path / "a.json", text), need_images=False)
+    tolerant = read_split(write(tmp_path / "b.json", text.replace("{", '{"odd": NaN, ', 1)), need_images=False)
+    assert len(quick.labels) == 382
+    np.testing.assert_equal(vars(quick), vars(replace(tolerant, source=quick.source)))
+
+
+def test_a_file_over_the_limit_is_refused_unread(tmp_path):
+    file = write_json(tmp_path / "labels.json", coco_document())
+    os.truncate(file, MAX_SPLIT_BYTES + 1)  # sparse, so it takes no room
+    with pytest.raises(InputError, match="over the limit"):
+        read_split(file)
 
 
 def test_an_empty_parent_class_merges_with_its_namesake(tmp_path):

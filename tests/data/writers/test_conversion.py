@@ -95,6 +95,7 @@ def test_files_are_as_other_tools_expect_them(tmp_path):
         ("coco", []),
         ("voc", ["crowd flags, so 1 ", "areas, so 1 ", "1 without objects are lost: unused"]),
         ("dota", ["'a b' -> 'a-b-2'", "crowd flags, so 1 ", "areas, so 1 ", "1 without objects are lost"]),
+        ("yolo-obb", ["difficult flags, so 2 ", "areas, so 1 ", "1 object(s) are dropped"]),
         ("yolo", ["difficult flags, so 2 ", "areas, so 1 ", "1 object(s) are dropped", "1 object(s) are clipped"]),
     ],
 )

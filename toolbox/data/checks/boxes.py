@@ -10,7 +10,7 @@ from toolbox.errors import first_few
 
 SMALLEST_SIDE = 4
 """Pixels at the network's input: half a cell of the finest map that our detectors use."""
-_SLACK = 1  # pixels past the edge that come of rounding, or of counting from 1
+_SLACK = 0.5  # pixels past the edge that come of rounding
 _DRAWS = 5
 
 

@@ -50,7 +50,7 @@ class Findings:
     @property
     def problems(self) -> list[Problem]:
         """Errors first."""
-        return sorted(self._problems, key=lambda problem: (problem.level, problem.kind))
+        return sorted(self._problems, key=lambda problem: (problem.level, problem.kind, problem.file))
 
     def add(self, level: Level, kind: str, file: object, message: str) -> None:
         self._problems[Problem(level, kind, str(file), message)] = None

@@ -216,7 +216,7 @@ def write_labels(path: str | os.PathLike[str], annotations: Annotations) -> None
     columns = (
         annotations.owners,
         annotations.labels,
-        np.concatenate([low, extents], 1),
+        np.concatenate([low, extents], 1).round(9),  # or x + width - x would have 17 digits
         np.where(np.isnan(annotations.areas), extents.prod(1), annotations.areas),
         annotations.crowd,
         annotations.difficult,

@@ -39,6 +39,8 @@ def convert_dataset(path: str | os.PathLike[str], out: str | os.PathLike[str], t
     check_destination(dataset.path, out)
     splits = _with_one_class_list(dataset, _read(dataset, target), target)
     splits = {name: fit_labels(labels, target) for name, labels in splits.items()}
+    if dataset.name == "coco":
+        logger.info("Only boxes are converted. Any masks, keypoints and other keys of the COCO files stay behind.")
     with filling(out) as root:
         images = _Images(root, target)
         splits = {name: images.place(labels, name) for name, labels in splits.items()}

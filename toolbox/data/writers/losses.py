@@ -38,10 +38,13 @@ def fit_labels(labels: Annotations, target: Target) -> Annotations:
         low, high = labels.bounds
         own_area = np.abs(labels.areas - (high - low).prod(1)) > 1
         report(own_area, "areas", "will count as small, medium or large by their boxes instead")
-    if target.clips:
-        outside = boxes_outside(labels) & boxes_past_the_edge(labels, _ROUNDING)
-        report(outside, "boxes outside the image", "are dropped")
-        labels = labels.keep_objects(~outside)
-        report(boxes_past_the_edge(labels, _ROUNDING), "boxes past the image's edge", "are clipped")
-        labels = replace(labels, corners=labels.corners.clip(0, labels.sizes[labels.owners][:, None]))
+    if target.needs_sizes:
+        lost = boxes_outside(labels) & boxes_past_the_edge(labels, _ROUNDING)
+        if "rotation" in target.holds:  # clipping would change their shape
+            lost |= (np.abs(labels.corners / labels.sizes[labels.owners][:, None] - 0.5) > 1.5).any((1, 2))
+        report(lost, "boxes outside the image, or far past its edge", "are dropped")
+        labels = labels.keep_objects(~lost)
+        if "rotation" not in target.holds:
+            report(boxes_past_the_edge(labels, _ROUNDING), "boxes past the image's edge", "are clipped")
+            labels = replace(labels, corners=labels.corners.clip(0, labels.sizes[labels.owners][:, None]))
     return labels

@@ -25,8 +25,7 @@ UNWRITABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff\ufffe\ufff
 class Target(ABC):
     name: ClassVar[str]
     holds: ClassVar[tuple[str, ...]]  # of rotation, crowd, difficult, area and classes (a list of them)
-    needs_sizes: ClassVar[bool] = False
-    clips: ClassVar[bool] = False  # whether boxes must lie inside their image
+    needs_sizes: ClassVar[bool] = False  # whether boxes are fractions of their image
 
     def class_name(self, name: str) -> str:
         """The nearest name that the format can hold."""
@@ -99,7 +98,7 @@ class Voc(Target):
 
 
 class Yolo(Target):
-    name, needs_sizes, clips = "yolo", True, True
+    name, needs_sizes = "yolo", True
     holds: ClassVar[tuple[str, ...]] = ("classes",)
 
     def write(self, root: Path, splits: Mapping[str, Annotations]) -> None:
@@ -132,7 +131,7 @@ class Yolo(Target):
 
 
 class YoloObb(Yolo):
-    name, holds, clips = "yolo-obb", ("rotation", "classes"), False
+    name, holds = "yolo-obb", ("rotation", "classes")
 
     def points(self, labels: Annotations) -> np.ndarray:
         return labels.corners
