@@ -81,4 +81,4 @@ def _is_among_the_data(file: Path, findings: Findings) -> bool:
     path = findings.path
     # An annotation file's dataset is its folder, and the one above if that is `annotations`.
     home = path if path.is_dir() else path.parent.parent if path.parent.name.lower() == "annotations" else path.parent
-    return any(file.resolve().is_relative_to(Path(folder).resolve()) for folder in (home, *findings.folders))
+    return any(file.resolve().is_relative_to(Path(folder).resolve()) for folder in {str(home), *findings.folders})

@@ -86,7 +86,7 @@ def _forgiving(dataset: FilePerImage, findings: Findings, parsed: list[Path]) ->
 
     class Forgiving(type(dataset)):  # type: ignore[misc]
         def __init__(self) -> None:
-            vars(self).update(vars(dataset))
+            self.__dict__ = dict(vars(dataset))
 
         def parse(self, file: Path) -> ImageLabels:
             parsed.append(file)
