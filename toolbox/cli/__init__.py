@@ -10,11 +10,11 @@ from contextlib import redirect_stdout
 from functools import partial
 
 import toolbox
-from toolbox.cli import config, data, demo, eval, list, predict, test, train
+from toolbox.cli import config, data, demo, eval, import_, list, predict, test, train
 from toolbox.errors import InputError, ToolboxError, one_line
 from toolbox.logs import logging_to_console, printable
 
-COMMANDS = (demo, train, test, predict, eval, data, list, config)
+COMMANDS = (demo, train, test, predict, eval, data, import_, list, config)
 
 OPENCV_FIX = (
     "OpenCV cannot load a system library that only its windows need. Replace it with the headless build:"
@@ -28,7 +28,7 @@ def build_parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
     for module in COMMANDS:
         command = commands.add_parser(
-            module.__name__.rpartition(".")[2], help=module.__doc__, description=module.__doc__
+            module.__name__.rpartition(".")[2].rstrip("_"), help=module.__doc__, description=module.__doc__
         )
         command.set_defaults(run=module.run)
         module.add_arguments(command)

@@ -18,6 +18,7 @@ from toolbox.data.collate import collate
 from toolbox.data.dataset import Dataset
 from toolbox.data.filters import TrainingFilter
 from toolbox.data.images import read_image
+from toolbox.data.object_sizes import object_sizes
 from toolbox.data.sample import Sample, Size
 from toolbox.data.seeding import Draw
 from toolbox.data.splits import HELD_OUT, read_split, training_splits
@@ -70,6 +71,7 @@ class DetectionDataset(Dataset):
             logger.warning("%s holds only upright boxes, so a rotated model learns no angles from it.", train.source)
         most = max(train.counts.max(), validation.truth.counts.max())
         facts: dict[str, Any] = {"classes": list(train.classes), "max_objects": int(most)}
+        facts["object_sizes"] = object_sizes(self.truth, self.pipeline)
         if validation.truth.split == HELD_OUT:
             facts["held_out_from"] = _fingerprint(train, validation.truth)
         return facts

@@ -90,3 +90,15 @@ class Pipeline:
         for number, step in enumerate(self.steps):
             size = step.output_size(size, draw.rng(number, step.per_batch))
         return size
+
+    def matrix(self, size: Size, draw: Draw) -> np.ndarray:
+        """All geometric steps in one, found without pixels. Steps that follow the objects may shift it."""
+        matrix = np.eye(3)
+        for number, step in enumerate(self.steps):
+            rng = draw.rng(number, step.per_batch)
+            if isinstance(step, GeometricTransform):
+                own, size = step.geometry(size, rng)
+                matrix = own @ matrix
+            else:
+                size = step.output_size(size, rng)
+        return matrix

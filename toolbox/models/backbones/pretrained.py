@@ -1,15 +1,18 @@
 """Finds and reads pretrained backbone weights."""
 
+import logging
 import re
 from pathlib import Path
 from typing import Literal
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from toolbox import storage
 from toolbox.arguments import Spec, call_with
-from toolbox.errors import InputError, one_line
+from toolbox.errors import InputError, first_few, one_line
+
+logger = logging.getLogger(__name__)
 
 PLACE = "model.backbone.init_cfg"
 
@@ -61,3 +64,19 @@ def read_weights(source: str) -> dict[str, Tensor]:
         raise InputError(
             f"{source}: not a file of plain weights. Use a .safetensors file, or a state dict saved by torch.save."
         ) from error
+
+
+def load_pretrained(backbone: nn.Module, source: str | None) -> None:
+    """For a backbone whose files use its own parameter names."""
+    if source is None:
+        logger.info("The backbone starts from random weights. %s names pretrained ones.", PLACE)
+        return
+    weights = read_weights(source)
+    own = {name: value for name, value in backbone.state_dict().items() if not name.endswith("num_batches_tracked")}
+    if wrong := [name for name, value in own.items() if getattr(weights.get(name), "shape", None) != value.shape]:
+        raise InputError(
+            f"{PLACE}: {source} does not fit this {type(backbone).__name__} ({first_few(wrong, 3)})."
+            " Name weights of the same architecture, or set init_cfg=None."
+        )
+    backbone.load_state_dict({name: weights[name] for name in own}, strict=False)
+    logger.info("Backbone weights: %s", source)

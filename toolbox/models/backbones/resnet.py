@@ -10,13 +10,12 @@ from torch.nn import functional as F
 from toolbox.arguments import Spec, require
 from toolbox.errors import InputError, first_few
 from toolbox.models.backbones.pretrained import pretrained_source, read_weights
-from toolbox.models.layers import conv_then_norm, keep_norms_frozen, norm_layer
+from toolbox.models.layers import BATCH_NORM, conv_then_norm, keep_norms_frozen, norm_layer
 from toolbox.registry import BACKBONES
 
 logger = logging.getLogger(__name__)
 
 BLOCKS = {18: (2, 2, 2, 2), 34: (3, 4, 6, 3), 50: (3, 4, 6, 3), 101: (3, 4, 23, 3), 152: (3, 8, 36, 3)}
-BATCH_NORM = {"type": "BN"}
 
 
 def _conv(in_channels: int, out_channels: int, size: int, stride: int = 1) -> nn.Conv2d:

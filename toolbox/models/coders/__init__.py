@@ -5,6 +5,7 @@ from toolbox.models.coders.delta import DeltaXYWHBBoxCoder, DeltaXYWHTRBBoxCoder
 from toolbox.models.coders.distance import DistanceAnglePointCoder, DistancePointBBoxCoder
 from toolbox.models.coders.elongation import ElongationCoder
 from toolbox.models.coders.midpoint import MidpointOffsetCoder
+from toolbox.models.coders.yolo import YOLOBBoxCoder
 
 __all__ = [
     "Coder",
@@ -14,4 +15,5 @@ __all__ = [
     "DistancePointBBoxCoder",
     "ElongationCoder",
     "MidpointOffsetCoder",
+    "YOLOBBoxCoder",
 ]

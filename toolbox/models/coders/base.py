@@ -15,8 +15,11 @@ class Coder(ABC):
 
     box_type: BoxType
     code_size: int
-    reference: Literal["boxes", "points"]
-    """What codes are relative to: boxes [..., D], or points [..., 3] as x, y and stride."""
+    reference: Literal["boxes", "points", "cells"]
+    """What codes are relative to: boxes [..., D], or points [..., 3] as x, y and stride.
+
+    Cells are [..., 5]: x, y, the side of the square that a centre may lie in, and an anchor's width and height.
+    """
 
     @abstractmethod
     def encode(self, reference: Tensor, boxes: Tensor) -> Tensor:

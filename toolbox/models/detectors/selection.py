@@ -9,12 +9,14 @@ from toolbox.arguments import Spec, call_with, require
 from toolbox.models.heads import Candidates
 from toolbox.structures import Batch, Detections
 
+FAST_NMS_ROWS = 512  # of the IoU matrix at once, which bounds its memory
+
 
 class Selection:
     """`model.test_cfg`: a score threshold, the `nms_pre` best of each level, NMS, then the `max_per_img` best.
 
     Left at None, `max_per_img` is 100 or the most objects in one image of the data, if that is
-    more, and `nms_pre` is ten times that.
+    more, and `nms_pre` is ten times that. `nms.type` is "nms", which is greedy, or "fast_nms".
     """
 
     def __init__(
@@ -30,7 +32,7 @@ class Selection:
         self.score_thr = score_thr
         self.max_per_img = max_per_img or max(100, max_objects)
         self.nms_pre = nms_pre or 10 * max(100, self.max_per_img)
-        self.iou_threshold = call_with(nms_threshold, nms or {}, "model.test_cfg.nms")
+        self.iou_threshold, self.fast = call_with(_nms, nms or {}, "model.test_cfg.nms")
 
     def __call__(self, candidates: Candidates) -> list[Detections]:
         return [self._select(candidates, image) for image in range(len(candidates.scores))]
@@ -49,7 +51,8 @@ class Selection:
         boxes = candidates.boxes[(image, priors, labels) if candidates.boxes.ndim == 4 else (image, priors)]
         extras = {name: values[image, priors] for name, values in candidates.extras.items()}
         found = Detections(boxes, scores[flat], labels, extras)
-        return found.nms(self.iou_threshold)[: self.max_per_img]
+        kept = fast_nms(found, self.iou_threshold) if self.fast else found.nms(self.iou_threshold)
+        return kept[: self.max_per_img]
 
 
 def in_original_pixels(found: Sequence[Detections], batch: Batch) -> list[Detections]:
@@ -62,3 +65,21 @@ def in_original_pixels(found: Sequence[Detections], batch: Batch) -> list[Detect
 def nms_threshold(iou_threshold: float = 0.5, type: Literal["nms", "nms_rotated"] = "nms") -> float:
     require(0 <= iou_threshold <= 1, "iou_threshold is from 0 to 1")
     return iou_threshold
+
+
+def _nms(iou_threshold: float = 0.5, type: Literal["nms", "nms_rotated", "fast_nms"] = "nms") -> tuple[float, bool]:
+    return nms_threshold(iou_threshold), type == "fast_nms"
+
+
+def fast_nms(found: Detections, iou_threshold: float) -> Detections:
+    """Those that no better detection of their class overlaps, even one that is itself dropped (Bolya et al., 2019).
+
+    It needs no loop over the boxes, and keeps a subset of what greedy NMS does.
+    """
+    found = found[found.scores.argsort(descending=True, stable=True)]
+    dropped = torch.zeros_like(found.labels, dtype=torch.bool)
+    for start in range(0, len(found), FAST_NMS_ROWS):
+        better, rest = found[start : start + FAST_NMS_ROWS], found[start:]
+        close = found.box_type.overlaps(better.boxes, rest.boxes) > iou_threshold
+        dropped[start:] |= (close & (better.labels[:, None] == rest.labels)).triu_(1).any(0)
+    return found[~dropped]

@@ -14,12 +14,12 @@ from toolbox.registry import ASSIGNERS, BACKBONES, HEADS, MODELS, NECKS
 from toolbox.structures import Batch, Detections, Targets, box_type_named
 
 
-@MODELS.register_module(name=["SingleStageDetector", "FCOS", "RetinaNet"])
+@MODELS.register_module(name=["SingleStageDetector", "FCOS", "RetinaNet", "YOLOV3"])
 class SingleStageDetector(Model):
     """A detector of horizontal or rotated boxes that predicts in one pass.
 
-    `classes` and `max_objects` come from the data. Each part learns its channels and strides
-    from the part before it.
+    `classes`, `max_objects` and `object_sizes` come from the data. Each part learns its channels and
+    strides from the part before it.
     """
 
     def __init__(
@@ -33,6 +33,7 @@ class SingleStageDetector(Model):
         train_cfg: Spec | None = None,
         test_cfg: Spec | None = None,
         max_objects: int = 0,
+        object_sizes: Sequence[Sequence[float]] = (),
     ) -> None:
         super().__init__(call_with(ImagePreprocessor, data_preprocessor or {}, "model.data_preprocessor"))
         self.box_type = box_type_named(box_type)
@@ -46,6 +47,7 @@ class SingleStageDetector(Model):
             in_channels=last.out_channels,
             strides=last.strides,
             box_type=self.box_type,
+            object_sizes=object_sizes,
             assigner=call_with(_train_cfg, train_cfg or {}, "model.train_cfg"),
         )
         self.select = call_with(Selection, test_cfg or {}, "model.test_cfg", max_objects=max_objects)

@@ -7,5 +7,16 @@ from toolbox.models.heads.gap import GAPHead
 from toolbox.models.heads.retina import RetinaHead
 from toolbox.models.heads.roi import StandardRoIHead
 from toolbox.models.heads.rpn import RPNHead
+from toolbox.models.heads.yolo import YOLOV3Head
 
-__all__ = ["CTCHead", "Candidates", "DenseHead", "FCOSHead", "GAPHead", "RPNHead", "RetinaHead", "StandardRoIHead"]
+__all__ = [
+    "CTCHead",
+    "Candidates",
+    "DenseHead",
+    "FCOSHead",
+    "GAPHead",
+    "RPNHead",
+    "RetinaHead",
+    "StandardRoIHead",
+    "YOLOV3Head",
+]

@@ -1,5 +1,23 @@
 """Small building blocks."""
 
-from toolbox.models.layers.conv import conv_block, conv_then_norm, keep_norms_frozen, norm_layer
+from toolbox.models.layers.conv import (
+    BATCH_NORM,
+    LEAKY_RELU,
+    RELU,
+    conv_block,
+    conv_then_norm,
+    keep_norms_frozen,
+    norm_layer,
+)
+from toolbox.models.layers.pooling import SameMaxPool
 
-__all__ = ["conv_block", "conv_then_norm", "keep_norms_frozen", "norm_layer"]
+__all__ = [
+    "BATCH_NORM",
+    "LEAKY_RELU",
+    "RELU",
+    "SameMaxPool",
+    "conv_block",
+    "conv_then_norm",
+    "keep_norms_frozen",
+    "norm_layer",
+]

@@ -11,7 +11,9 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from toolbox.arguments import Spec, place_of
 from toolbox.errors import InputError, did_you_mean
 
+BATCH_NORM = {"type": "BN"}
 RELU = {"type": "ReLU"}
+LEAKY_RELU = {"type": "LeakyReLU", "negative_slope": 0.1}
 
 _NORM_KEYS = ("type", "requires_grad", "eps")
 _NORMS = {"BN": ("momentum",), "SyncBN": ("momentum",), "GN": ("num_groups",)}
@@ -25,6 +27,7 @@ def conv_block(
     stride: int = 1,
     norm_cfg: Spec | None = None,
     act_cfg: Spec | None = RELU,
+    groups: int = 1,
 ) -> ConvModule:
     """An mmcv `ConvModule` that keeps the size of the map, apart from its stride."""
     return ConvModule(
@@ -33,6 +36,7 @@ def conv_block(
         kernel_size,
         stride,
         padding=kernel_size // 2,
+        groups=groups,
         norm_cfg=norm_cfg and _checked(norm_cfg, "norm_cfg", _NORMS, _NORM_KEYS),
         act_cfg=act_cfg and _checked(act_cfg, "act_cfg", _ACTIVATIONS, ("type",)),
     )

@@ -6,6 +6,7 @@ from toolbox.models.losses.ctc import CTCLoss
 from toolbox.models.losses.gaussian import KLDLoss
 from toolbox.models.losses.overlap import GIoULoss, IoULoss, IoUSmoothL1Loss
 from toolbox.models.losses.regression import L1Loss, SmoothL1Loss
+from toolbox.models.losses.squared import MSELoss
 
 __all__ = [
     "CTCLoss",
@@ -16,6 +17,7 @@ __all__ = [
     "IoUSmoothL1Loss",
     "KLDLoss",
     "L1Loss",
+    "MSELoss",
     "SmoothL1Loss",
     "box_loss",
     "unreduced",

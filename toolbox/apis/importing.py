@@ -1,0 +1,58 @@
+"""Another toolkit's model, written as one of our checkpoints."""
+
+import os
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import toolbox
+from toolbox import storage
+from toolbox.config import config_text
+from toolbox.convert import Imported
+from toolbox.convert.darknet import import_darknet
+from toolbox.engine.checkpoint import FORMAT_VERSION, serialise
+from toolbox.errors import InputError
+from toolbox.storage import Location
+
+CONFIG_HEADER = "# Written by `tbx import`, and replaced by the next import. To change it, inherit it with _base_.\n"
+
+
+@dataclass(frozen=True)
+class ImportResult:
+    config: str  # a file that trains on from the checkpoint
+    complete: bool  # False for a backbone's weights alone
+
+
+def import_model(config: Location, weights: Location, out: Location, names: Location | None = None) -> ImportResult:
+    """Write the checkpoint `out`, NAME.pth, and beside it NAME_config.py."""
+    if not str(out).endswith(".pth") or os.path.isdir(out):
+        raise InputError(f"{out}: the checkpoint to write is a file whose name ends in .pth.")
+    if storage.absolute(out) == storage.absolute(weights):
+        raise InputError(f"{out}: this would replace the weights that are being read. Name another file.")
+    config_file = f"{str(out).removesuffix('.pth')}_config.py"
+    with suppress(FileNotFoundError):
+        if not storage.read_bytes(config_file).startswith(CONFIG_HEADER.encode()):
+            raise InputError(f"{config_file}: the import would replace this file. Move it, or name another checkpoint.")
+
+    imported = _translate(config, weights, names)
+    checkpoint = {
+        "format_version": FORMAT_VERSION,
+        "state_dict": imported.state_dict,
+        "config": imported.config,
+        "facts": {"classes": imported.classes},
+        "meta": {"iter": 0, "seed": 0, "toolbox_version": toolbox.__version__},
+    }
+    text = CONFIG_HEADER + config_text(imported.config | {"load_from": storage.absolute(out)})
+    with storage.writing_to(os.path.dirname(storage.absolute(out))) as folder:
+        storage.write_atomically(folder / os.path.basename(out), serialise(checkpoint))
+        storage.write_atomically(folder / os.path.basename(config_file), text.encode())
+    return ImportResult(config_file, imported.complete)
+
+
+def _translate(config: Location, weights: Location, names: Location | None) -> Imported:
+    if Path(config).suffix.lower() != ".cfg":
+        raise InputError(
+            f"{config}: only a Darknet .cfg can be imported. Write `tbx import MODEL.cfg WEIGHTS OUT.pth`."
+        )
+    files = storage.local_file(config, "CONFIG"), storage.local_file(weights, "WEIGHTS")
+    return import_darknet(*files, storage.local_file(names, "--names") if names else None)

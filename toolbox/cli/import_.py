@@ -1,0 +1,23 @@
+"""Turn a Darknet model into a checkpoint, with a config to fine-tune it."""
+
+import argparse
+import shlex
+
+from toolbox.cli import options
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("config", metavar="CONFIG", help="a Darknet .cfg")
+    parser.add_argument("weights", metavar="WEIGHTS", help="its weights, or those of its backbone alone")
+    parser.add_argument("out", metavar="OUT.pth", help="the checkpoint to write; OUT_config.py goes beside it")
+    parser.add_argument("--names", metavar="FILE", help="the classes' names, one a line")
+
+
+def run(args: argparse.Namespace, show: options.Show) -> None:
+    from toolbox.apis.importing import import_model
+
+    result = import_model(args.config, args.weights, args.out, args.names)
+    show(f"Checkpoint: {args.out}")
+    if result.complete:
+        show(f"Predict:    tbx predict {shlex.quote(args.out)} IMAGE")
+    show(f"Train on:   tbx train {shlex.quote(result.config)} --data PATH")
