@@ -18,7 +18,8 @@ model = dict(
     train_cfg=dict(
         assigner=dict(type="GridAssigner", match_shapes=True, pos_iou_thr=0.5, neg_iou_thr=1, ignore_iou_thr=0.7)
     ),
-    test_cfg=dict(score_thr=0.01, nms=dict(iou_threshold=0.5)),
+    # After a short run, neighbouring cells give a small object boxes that overlap by less than half.
+    test_cfg=dict(score_thr=0.01, nms=dict(iou_threshold=0.35)),
 )
 train_dataloader = dict(
     dataset=dict(

@@ -51,7 +51,8 @@ def test_the_grid_assigner_equals_a_loop_over_objects(seed, match_shapes, pos, n
         for index, box in enumerate(objects):
             shift = (box[:2] + box[2:]) / 2 - priors.centres
             iou = box_iou(box[None], priors.boxes + match_shapes * shift.repeat(1, 2))[0]
-            iou[shift.abs().amax(1) > priors.strides / 2] = 0
+            half = priors.strides[:, None] / 2
+            iou[((shift < -half) | (shift >= half)).any(1)] = 0
             owner[iou > fit], fit = index, torch.maximum(fit, iou)
             forced[int(iou.argmax())] = index
         owner[list(forced)] = torch.tensor(list(forced.values()), dtype=torch.long)
