@@ -27,6 +27,7 @@ def read_list(path: Path) -> tuple[list[str], list[str]]:
     """The images' paths, and their texts."""
     files, texts = [], []
     first: dict[str, int] = {}
+    open_ended = 0
     for position, (number, line) in enumerate(_lines(read_text(path))):
         place, entry = f"{path}, line {number}", _ENTRY.fullmatch(line)
         if entry is None and position == 0 and _HEADER.fullmatch(line):
@@ -41,11 +42,12 @@ def read_list(path: Path) -> tuple[list[str], list[str]]:
                 f"{place}: expected an image's path and then its text, such as `images/1.jpg Hello`, but got"
                 f' {line!r:.80}. Mend or remove the line. For an image with no text, write `images/1.jpg,""`.'
             )
+        open_ended += line.endswith(entry["separator"])
         files.append((entry["quoted"] or entry["path"]).replace("\\", "/"))
         texts.append(checked_text(_unquoted(entry["text"], entry["separator"], place), place))
         if (earlier := texts[first.setdefault(files[-1], len(texts) - 1)]) != texts[-1]:
             raise InputError(f"{place}: {files[-1]} says {texts[-1]!r} here and {earlier!r} above. Keep one line.")
-    if len(texts) > 1 and all(text.endswith((",", ";")) for text in texts):
+    if len(texts) > 1 and open_ended == len(texts):
         raise InputError(f"{path}: every line ends with a separator, as if for a third column. Remove that column.")
     return _located(files, path), texts
 
