@@ -67,7 +67,8 @@ def test_a_word_is_read_at_any_angle_however_its_box_is_written():
         ]
         assert rows == [["plate", 0.75, word, 0.9] for word in words]
         assert all(np.abs(r.source - 1.0 * striped(r.text)).mean() < 15 for r in result.then)
-    assert result.draw().shape == scene.shape
+    assert str(result) == '2 "rgb", 2 "bgr", 2 "rrg", 2 "gbb"'
+    assert result.draw().shape == scene.shape and (result.draw() != scene).any()
 
 
 def test_a_horizontal_box_is_read_both_ways_up_with_its_margin():
@@ -161,7 +162,9 @@ def test_a_rotated_detector_and_a_recogniser_read_generated_scenes(tbx, tmp_path
         "model.backbone.init_cfg": None,
         "model.neck": {"out_channels": 32, "start_level": 0, "num_outs": 1},
         "optim_wrapper": {"optimizer": {"lr": 5e-3}, "paramwise_cfg": {"custom_keys": None}},
-        "train_dataloader": plain, "val_dataloader": plain, "default_hooks.visualization": None,
+        "train_dataloader": plain,
+        "val_dataloader": plain,
+        "default_hooks.visualization": None,
     }
     finder = toolbox.train("rotated_fcos_lite", tmp_path / "scenes", tmp_path / "a", iters=300, cfg_options=small)
     resize = [{"type": "RescaleToHeight", "stretch": 0.75}]

@@ -16,7 +16,7 @@ from toolbox.evaluation.writing import FORMAT_VERSION
 from toolbox.storage import Location
 from toolbox.structures import Classification, Detections
 from toolbox.visualization import draw_boxes, draw_detections, side_by_side
-from toolbox.visualization.labelling import draw_activation, legible, with_caption
+from toolbox.visualization.labelling import SMALLEST_SIDE, draw_activation, legible, with_caption
 
 ImageSource = Location | Image.Image | np.ndarray
 
@@ -62,7 +62,7 @@ class TextPrediction(_Result):
         return {"text": self.text, "text_score": round(self.score, 6)}
 
     def _caption(self) -> str:
-        return self.text
+        return f'"{self.text}"'
 
 
 @dataclass(frozen=True)
@@ -150,8 +150,9 @@ class Prediction(_Result):
         corners = self.detections.box_type.corners(self.detections.boxes).numpy()
         captions = self._captions()
         numbers = {caption: number for number, caption in enumerate(sorted(set(captions)))}
-        scores = [second.score for second in self.then]
-        return draw_boxes(image, corners, [numbers[caption] for caption in captions], list(numbers), scores)
+        labels, scores = [numbers[caption] for caption in captions], [second.score for second in self.then]
+        return draw_boxes(image, corners, labels, list(numbers), scores, min_side=2 * SMALLEST_SIDE)
 
     def _captions(self) -> list[str]:
-        return [f"{label}: {second._caption()}" for label, second in zip(self.labels, self.then, strict=True)]
+        prefixes = [f"{label}: " if len(self.classes) > 1 else "" for label in self.labels]
+        return [prefix + second._caption() for prefix, second in zip(prefixes, self.then, strict=True)]

@@ -1,5 +1,6 @@
 """Predicts a whole dataset and scores it, with the same result on any number of processes."""
 
+import inspect
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass, field
@@ -12,7 +13,7 @@ from toolbox.arguments import Spec, require
 from toolbox.data.dataset import Dataset
 from toolbox.data.loader import Workers
 from toolbox.engine import collectives
-from toolbox.errors import ToolboxError
+from toolbox.errors import InputError, ToolboxError
 from toolbox.evaluation import Metric
 from toolbox.inference import choose_sweep
 from toolbox.models import Model
@@ -42,6 +43,7 @@ class Scorer:
         tile: Spec | None = None,
     ) -> None:
         require(max_samples is None or max_samples > 0, "max_samples is above 0")
+        _check_pairing(metric, dataset)
         self.dataset, self.metric, self.max_samples = dataset, metric, max_samples
         self.sweep = choose_sweep(dataset, workers, batch_size, tile)
 
@@ -86,3 +88,17 @@ class Scorer:
             return self.metric(self.dataset.truth, predictions), losses
 
         return Scores(*collectives.from_rank_zero(summarise), predictions)
+
+
+def _check_pairing(metric: Metric, dataset: Dataset) -> None:
+    """Refuse a metric of another task, where both it and the dataset annotate `truth` with a class."""
+    parameter = inspect.signature(metric).parameters.get("truth")
+    annotations = (inspect.get_annotations(base) for base in type(dataset).__mro__)
+    given = next((own["truth"] for own in annotations if "truth" in own), Any)
+    wanted = parameter.annotation if parameter else Any
+    known = all(isinstance(kind, type) and kind not in (Any, inspect.Parameter.empty) for kind in (given, wanted))
+    if known and not issubclass(given, wanted):
+        raise InputError(
+            f"val_evaluator: {type(metric).__name__} cannot score a {type(dataset).__name__}."
+            " Name a metric of the same task, from `tbx list metrics`."
+        )

@@ -35,7 +35,8 @@ class ImageClassifier(Model):
         return self.head.decode(out) if mode == "predict" else out
 
     def predict(self, batch: Batch) -> list[Classification]:
-        return _results(*self(**self.data_preprocessor(batch), mode="predict"), batch)
+        probabilities, activations = self(**self.data_preprocessor(batch), mode="predict")
+        return _results(probabilities, activations, batch)
 
     def predict_with_losses(self, batch: Batch) -> tuple[list[Classification], dict[str, Tensor]]:
         data = self.data_preprocessor(batch)
