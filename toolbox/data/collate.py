@@ -32,7 +32,7 @@ def collate_images(samples: Sequence[Sample], size: Size, targets: BatchTargets 
     )
 
 
-def collate(samples: Sequence[Sample], size: Size, box_type: BoxType) -> Batch:
+def collate(samples: Sequence[Sample], size: Size, box_type: BoxType) -> Batch[Targets]:
     """`collate_images` for detection: the samples' corners become boxes."""
     targets = Targets.pad(
         [box_type.clip(box_type.from_corners(torch.tensor(s.corners)), s.size) for s in samples],

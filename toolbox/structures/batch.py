@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Protocol, Self
+from typing import Generic, Protocol, Self, TypeVar
 
 import torch
 from torch import Tensor
@@ -15,11 +15,14 @@ class BatchTargets(Protocol):
         """A copy with `function` applied to each tensor that belongs on the model's device."""
 
 
+T = TypeVar("T", bound=BatchTargets | None)
+
+
 @dataclass(frozen=True)
-class Batch:
+class Batch(Generic[T]):
     inputs: Tensor  # [B, H, W, 3], uint8 RGB, padded at the right and bottom
     sizes: Tensor  # [B, 2]: width and height before padding
-    targets: BatchTargets | None  # None for images that have no labels
+    targets: T  # None for images that have no labels
     matrices: Tensor  # [B, 3, 3], on the host: from each original image to its input
     original_sizes: list[tuple[int, int]]
 
