@@ -11,6 +11,7 @@ from toolbox.data.checks.detection import check_detection
 from toolbox.data.checks.findings import Findings
 from toolbox.data.checks.text import check_text
 from toolbox.data.formats import open_dataset
+from toolbox.data.formats.choice import place_and_formats
 from toolbox.data.transforms import Pipeline
 from toolbox.engine.recipe import Recipe
 from toolbox.errors import InputError, ToolboxError
@@ -27,13 +28,11 @@ def check_data(location: Location, config: Location | None, sheet: str | None) -
     Raises only for a faulty argument. Whatever is wrong with the dataset is a finding.
     """
     pipeline = None if config is None else _training_pipeline(config)
-    path = Path(os.path.abspath(storage.local_dataset(location)))
-    if not os.path.exists(path):
-        raise InputError(f"{path}: no such file or folder. Name a dataset's folder or annotation file.")
-    findings = Findings(path, None, None)
+    source = Path(os.path.abspath(storage.local_dataset(location)))
+    findings = Findings(place_and_formats(source)[0], None, None)
     _check_sheet(sheet, findings)
     try:
-        findings = _check(path, pipeline)
+        findings = _check(source, pipeline)
     except InputError as error:
         findings.add_message("error", "malformed_labels", str(error))
     _check_sheet(sheet, findings)  # again, since the images may lie elsewhere
@@ -45,7 +44,7 @@ def _check(path: Path, pipeline: Pipeline | None) -> Findings:
     try:
         dataset = open_dataset(path)
     except InputError:
-        if findings := check_text(path) or check_class_folders(path):
+        if path.exists() and (findings := check_text(path) or check_class_folders(path)):  # not for PATH@FORMAT
             return findings
         raise
     return check_detection(dataset, pipeline)

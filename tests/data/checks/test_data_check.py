@@ -54,6 +54,13 @@ def test_a_sound_dataset_has_counts_and_no_problems(check, voc):
     assert found["problems"] == []
 
 
+def test_one_of_several_formats_can_be_chosen(check, tbx, voc):
+    write_json(voc / "labels.json", coco_document())
+    assert [check(f"{voc}@{name}")["format"] for name in ("voc", "coco")] == ["voc", "coco"]
+    status, output, errors = tbx("data", "check", voc / "absent", "--json")
+    assert (status, output) == (2, "") and "no such file" in errors
+
+
 def test_a_dataset_without_splits_has_one_named_all_and_ignored_objects_count(check, tmp_path):
     document = coco_document()
     document["annotations"][0]["iscrowd"] = 1
