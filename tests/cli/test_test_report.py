@@ -66,6 +66,6 @@ def test_a_classifier_gets_its_report_and_no_files_of_boxes(tbx):
     assert tbx("test", checkpoint, "--out", "out")[0] == 0
     assert sorted(path.name for path in Path("out").iterdir()) == ["metrics.json", "test_report.html"]
     assert "Confusion matrix" in Path("out/test_report.html").read_text()
-    for flags in (["--voc"], ["--dota-submission", "dota"]):
-        status, _, errors = tbx("test", checkpoint, *flags)
-        assert status == 2 and "are for detectors" in errors
+    for flags in ([checkpoint, "--voc"], [checkpoint, "--dota-submission", "dota"], ["--watch", "run", "--voc"]):
+        status, _, errors = tbx("test", *flags)
+        assert status == 2 and ("CocoMetric cannot score" if "--voc" in flags else "is for detectors") in errors

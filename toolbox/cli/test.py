@@ -67,8 +67,8 @@ def run(args: argparse.Namespace, show: options.Show) -> None:
     evaluation.open(checkpoint := read_checkpoint(source))
     truth = evaluation.scorer.dataset.truth
     has_boxes = isinstance(truth, Annotations)
-    if not has_boxes and (args.voc or args.dota_submission):
-        raise InputError(f"--voc and --dota-submission are for detectors, and {source} is not one. Leave them out.")
+    if args.dota_submission and not has_boxes:
+        raise InputError(f"--dota-submission is for detectors, and {source} is not one. Leave it out.")
     if args.dota_submission:
         dota_image_names(truth)
     scores = evaluation(checkpoint, source)

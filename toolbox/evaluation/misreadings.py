@@ -27,8 +27,10 @@ def find_misreadings(texts: Iterable[str], readings: Iterable[str]) -> list[Misr
     found = []
     for index, (truth, raw) in enumerate(zip(texts, readings, strict=True)):
         if truth != (reading := unicodedata.normalize("NFC", raw)):
-            steps = Levenshtein.editops(truth, reading).as_list()
-            edits = [(None if kind == "insert" else i, None if kind == "delete" else j) for kind, i, j in steps]
+            edits = [
+                (None if edit.tag == "insert" else edit.src_pos, None if edit.tag == "delete" else edit.dest_pos)
+                for edit in Levenshtein.editops(truth, reading)
+            ]
             found.append(Misreading(index, truth, reading, edits))
     return found
 
