@@ -136,6 +136,21 @@ def test_layouts_with_an_image_that_has_no_label_file(tmp_path, caplog, layout):
         assert f"1 image(s) have no label file and count as background: {split}.b.jpg" in caplog.text
 
 
+def test_any_word_for_validation_leads_to_the_split_and_labels_in_no_split_are_counted(tmp_path, caplog):
+    write(tmp_path / "data.yaml", NAMES + "val: images/val")
+    for labels, images in (("validation", "valid"), ("test", "test")):
+        write(tmp_path / "labels" / labels / "a.txt", LINE)
+        picture(tmp_path / "images" / images / "a.jpg")
+    assert boxes_of(read_split(tmp_path)) == [list(BOX)]
+    assert "none of its splits holds 1 label file(s)" in caplog.text
+
+
+def test_settings_make_a_faulty_file_yolos_but_leave_dota_text_to_dota(tmp_path):
+    with pytest.raises(InputError, match="line 1: 9 is not a fraction"):
+        read(tmp_path, "0 1 1 9 1 9 9 1 9", NAMES + "train: images")
+    assert read(tmp_path, "1 1 9 1 9 9 1 9 ship 0", NAMES + "train: images").format == "dota"
+
+
 def test_a_copy_reads_its_own_files_and_not_the_originals(tmp_path):
     for name in ("original", "copy"):
         read(tmp_path / name, LINE, f"{NAMES}path: {tmp_path / 'original'}\ntrain: images")

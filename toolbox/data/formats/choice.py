@@ -17,7 +17,8 @@ def open_dataset(path: str | os.PathLike[str]) -> Format:
     path, names = place_and_formats(path)
     if path.is_file() and not path.stat().st_size:
         raise InputError(f"{path}: the file is empty. Export the labels again.")
-    found, faults = [], []
+    found: list[Format] = []
+    faults = []
     with listing_once():
         for name in names:
             try:

@@ -133,7 +133,7 @@ def _join_spellings(images: Sequence[ImageLabels]) -> None:
 
 def _log_changes(where: str, paths: Sequence[str], images: Sequence[ImageLabels]) -> None:
     counts: Counter[str] = Counter()
-    names = defaultdict(list)
+    names: dict[str, list[str]] = defaultdict(list)
     for path, image in zip(paths, images, strict=True):
         for change, count in image.changes.items():
             counts[change] += count

@@ -59,7 +59,8 @@ class ImageFinder:
     def unlabelled(self, files: Iterable[Path], taken: Iterable[str]) -> tuple[list[str], list[str]]:
         """The images near `files` that nothing labels: in folders of their own, and in those that others share."""
         folders, taken = {file.parent for file in files}, set(taken)
-        own, shared = set(), set()
+        own: set[str] = set()
+        shared: set[str] = set()
         for folder in folders:
             home, images = self.images(folder)
             others = [other for other in self._stems if other not in folders and self.images(other)[0] == home]

@@ -54,7 +54,8 @@ class TfRecord(Format):
         files: list[Path] = self.splits[split]
         if (shard := _SHARD.search(files[0].name)) and int(shard[1]) != len(files):
             logger.warning("%s: reading %d of its %d shards.", files[0], len(files), int(shard[1]))
-        paths, images = [], []
+        paths: list[str] = []
+        images = []
         for file in files:
             for place, example in read_examples(file):
                 path, labels = _image(example, f"{file.name}-{len(paths) + 1}", place)

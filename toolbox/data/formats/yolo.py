@@ -13,6 +13,7 @@ import numpy as np
 
 from toolbox.data.annotations import Annotations
 from toolbox.data.folders import walk
+from toolbox.data.formats.dota import Dota
 from toolbox.data.formats.image_labels import ImageLabels, assemble
 from toolbox.data.formats.outlines import centred_corners
 from toolbox.data.formats.pairing import warn_of_unlabelled
@@ -67,7 +68,9 @@ class Yolo(FilePerImage):
             sources, lost = find_sources(settings)
             dataset = cls(path, sources)
             dataset.settings, dataset._by_settings = settings, True
-            labelled = any(map(cls.recognises, dataset.label_files))
+            # Roboflow gives DOTA text such settings too. Anything else is a fault that reading will name.
+            first = dataset.label_files[:FILES_TO_TRY]
+            labelled = any(map(cls.recognises, first)) or (bool(first) and not any(map(Dota.recognises, first)))
         except InputError:
             if found or path == files[0]:
                 raise
@@ -77,6 +80,11 @@ class Yolo(FilePerImage):
         if labelled:
             if lost:
                 logger.warning("%s names what is not there, so that is left out: %s.", files[0], first_few(lost))
+            unnamed = set(found.label_files if found else ()) - set(dataset.label_files)
+            if unread := sorted(filter(cls.recognises, unnamed)):
+                logger.warning(
+                    "%s: none of its splits holds %d label file(s): %s.", files[0], len(unread), first_few(unread, 2)
+                )
             return dataset
         found = found or (super().detect(path.parent) if path == files[0] else None)
         if found:

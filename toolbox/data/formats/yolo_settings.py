@@ -22,6 +22,7 @@ CLASS_NUMBER = re.compile(r"[0-9]{1,9}(\.0*)?|[0-9]\.[0-9]+e\+[0-9]+")  # NumPy'
 _NAME_FILES = ("classes.txt", "_darknet.labels", "obj.names", "_classes.txt", "labels.txt", "predefined_classes.txt")
 _SETTING = re.compile(r"""(^|[{,])\s*["']?(names["']?\s*[:=]|nc["']?\s*:)""", re.MULTILINE | re.IGNORECASE)
 _SPLIT = re.compile(r"""(^|[{,])\s*["']?(train|val|valid|test)["']?\s*[:=]""", re.MULTILINE | re.IGNORECASE)
+_VALIDATION = ("val", "valid", "validation")
 _NOTHING = ("", "~", "null", "Null", "NULL", "None")
 
 
@@ -176,11 +177,12 @@ def locate(written: str, home: Path, root: str = "") -> Path | None:
 
 
 def _in_any_case(folder: Path, parts: list[str]) -> Path | None:
+    """Also with any word for validation."""
     for part in parts:
         if not os.path.exists(folder / part):
             present = {name.lower(): name for names in listing(folder) for name in names}
-            if part.lower() not in present:
+            words = [part.lower(), *(_VALIDATION if part.lower() in _VALIDATION else ())]
+            if not (part := next((present[word] for word in words if word in present), "")):
                 return None
-            part = present[part.lower()]
         folder /= part
     return folder
