@@ -20,6 +20,7 @@ from toolbox.structures import HORIZONTAL, ROTATED, Detections
 STEPS = {
     "Resize": {"scale": (200, 150)},
     "RandomChoiceResize": {"scales": [(300, 50), (300, 120)]},
+    "Letterbox": {"scales": [(170, 150), (200, 120)], "pad_val": 0},
     "RandomResize": {"scale": (160, 120), "ratio_range": (0.4, 2)},
     "RandomCrop": {"crop_size": (150, 110)},
     "RandomFlip": {"prob": 0.9, "direction": ["horizontal", "vertical", "diagonal"]},

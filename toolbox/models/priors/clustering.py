@@ -25,7 +25,7 @@ def _iou(sizes: np.ndarray, anchors: np.ndarray) -> np.ndarray:
 
 def _spread_out(sizes: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
     """The start of k-means++. With too few distinct sizes, some are repeated."""
-    chosen = [rng.integers(len(sizes))]
+    chosen = [int(rng.integers(len(sizes)))]
     while len(chosen) < count:
         weights = (1 - _iou(sizes, sizes[chosen]).max(1)) ** 2 + 1e-12
         chosen.append(rng.choice(len(sizes), p=weights / weights.sum()))
