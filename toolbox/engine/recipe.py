@@ -64,7 +64,7 @@ class Recipe:
     def check(self) -> None:
         """Build everything once, for made-up data, so that a slip shows before any real work."""
         model = self.model(self.training_data()[0].example_facts)
-        self.scorer()
+        self.scorer().check_metric()
         self.hooks()
         backend_specs(self.config["visualizer"])
         schedule = schedule_in_iterations(self.config, epoch_length=1000)

@@ -43,9 +43,21 @@ class Scorer:
         tile: Spec | None = None,
     ) -> None:
         require(max_samples is None or max_samples > 0, "max_samples is above 0")
-        _check_pairing(metric, dataset)
         self.dataset, self.metric, self.max_samples = dataset, metric, max_samples
         self.sweep = choose_sweep(dataset, workers, batch_size, tile)
+
+    def check_metric(self) -> None:
+        """Refuse a metric of another task, where both it and the dataset annotate `truth` with a class."""
+        annotations = (inspect.get_annotations(base) for base in type(self.dataset).__mro__)
+        given = next((own["truth"] for own in annotations if "truth" in own), Any)
+        parameter = inspect.signature(self.metric).parameters.get("truth")
+        wanted = parameter.annotation if parameter else Any
+        known = all(isinstance(kind, type) and kind not in (Any, inspect.Parameter.empty) for kind in (given, wanted))
+        if known and not issubclass(given, wanted):
+            raise InputError(
+                f"val_evaluator: {type(self.metric).__name__} cannot score a {type(self.dataset).__name__}."
+                " Name a metric of the same task, from `tbx list metrics`."
+            )
 
     def cap_samples(self) -> None:
         if self.max_samples and len(self.dataset) > self.max_samples:
@@ -62,6 +74,7 @@ class Scorer:
         observer: Callable[..., None] = lambda event, **details: None,
     ) -> Scores:
         """A `ToolboxError` on any process, from the data or the `observer`, is raised on all of them."""
+        self.check_metric()
         parts: list[Part] = []
         problem, step = None, self.sweep.step(model.eval(), with_losses)
         try:
@@ -88,17 +101,3 @@ class Scorer:
             return self.metric(self.dataset.truth, predictions), losses
 
         return Scores(*collectives.from_rank_zero(summarise), predictions)
-
-
-def _check_pairing(metric: Metric, dataset: Dataset) -> None:
-    """Refuse a metric of another task, where both it and the dataset annotate `truth` with a class."""
-    parameter = inspect.signature(metric).parameters.get("truth")
-    annotations = (inspect.get_annotations(base) for base in type(dataset).__mro__)
-    given = next((own["truth"] for own in annotations if "truth" in own), Any)
-    wanted = parameter.annotation if parameter else Any
-    known = all(isinstance(kind, type) and kind not in (Any, inspect.Parameter.empty) for kind in (given, wanted))
-    if known and not issubclass(given, wanted):
-        raise InputError(
-            f"val_evaluator: {type(metric).__name__} cannot score a {type(dataset).__name__}."
-            " Name a metric of the same task, from `tbx list metrics`."
-        )
