@@ -193,3 +193,10 @@ def writing_to(location: Location) -> Iterator[Path]:
         yield Path(scratch)
         for file in filter(Path.is_file, Path(scratch).rglob("*")):
             with_retries(partial(fs.put_file, str(file), f"{root}/{file.relative_to(scratch).as_posix()}"), where)
+
+
+def write_file(location: Location, content: bytes) -> None:
+    """To a path or a URL, all or nothing."""
+    parent, _, name = absolute(location).replace("\\", "/").rpartition("/")
+    with writing_to(parent or "/") as folder:
+        write_atomically(folder / name, content)

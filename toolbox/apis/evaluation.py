@@ -3,10 +3,10 @@
 from typing import Any
 
 from toolbox import storage
-from toolbox.apis.restoring import restore_model, stored_config
+from toolbox.apis.restoring import read_model, restore_model, stored_config
 from toolbox.arguments import Spec
 from toolbox.config import apply_overrides, load_config
-from toolbox.engine.checkpoint import Checkpoint, read_checkpoint
+from toolbox.engine.checkpoint import Checkpoint
 from toolbox.engine.hardware import choose_device
 from toolbox.engine.recipe import Recipe
 from toolbox.engine.scoring import Scorer, Scores
@@ -26,7 +26,7 @@ def evaluate(
     """The metrics of a checkpoint, as `tbx test --json` prints them. By default, on its run's validation data."""
     evaluation = Evaluation(data, split, config, device, cfg_options)
     with logging_to():
-        return evaluation(read_checkpoint(checkpoint), str(checkpoint)).metrics
+        return evaluation(read_model(checkpoint), str(checkpoint)).metrics
 
 
 class Evaluation:

@@ -9,19 +9,17 @@ from typing import Any, ClassVar
 import numpy as np
 from PIL import Image
 
-from toolbox.apis.restoring import restore_model, stored_config
+from toolbox.apis.restoring import read_model, restore_model, stored_config
 from toolbox.apis.results import ClassPrediction, ImageSource, Prediction, TextPrediction, pixels_of
 from toolbox.arguments import Spec, call_with
 from toolbox.data.straightening import least_turned, straighten
 from toolbox.data.tiling import Tiling
 from toolbox.data.transforms import Pipeline
-from toolbox.engine.checkpoint import read_checkpoint
 from toolbox.engine.hardware import choose_device
 from toolbox.engine.recipe import Recipe
 from toolbox.errors import InputError
 from toolbox.inference import Inference, predict_in_tiles
 from toolbox.inference.tiles import ONLY_DETECTORS_TILE
-from toolbox.models.classifiers import ImageClassifier
 from toolbox.ops import canonical_rbox
 from toolbox.storage import Location
 from toolbox.structures import ROTATED, Detections, Reading
@@ -149,17 +147,17 @@ def load(
     """
     if not 0 <= margin <= 1 or (margin and then is None):
         raise InputError(f"--margin: expected a number from 0 to 1, together with --then, got {margin}.")
-    content = read_checkpoint(checkpoint)
+    content = read_model(checkpoint)
     recipe = Recipe(stored_config(content, cfg_options))
     model = restore_model(recipe, content, content["facts"], str(checkpoint), choose_device(device))
     loader, classes = recipe.config["val_dataloader"], content["facts"]["classes"]
     inference = Inference(model, Pipeline(loader["dataset"]["pipeline"]), loader.get("batch_size", 4))
     tile = recipe.config["val_cfg"].get("tile")
 
-    if hasattr(model, "select"):
+    if model.task == "detection":
         second = None if then is None else _second_model(then, device)
         return DetectionPredictor(inference, classes, call_with(Tiling, tile) if tile else None, second, margin)
-    predictor = (ClassPredictor if isinstance(model, ImageClassifier) else TextPredictor)(inference, classes)
+    predictor = (TextPredictor if model.task == "text" else ClassPredictor)(inference, classes)
     if tile:
         raise InputError(f"{checkpoint} is {predictor.kind}. {ONLY_DETECTORS_TILE}")
     if then is not None:

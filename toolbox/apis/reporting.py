@@ -36,9 +36,7 @@ def write_report(location: str, checkpoint: Checkpoint, source: str, truth: Any,
         metrics=scores.metrics,
         review=review(truth, scores.predictions, SAMPLES, SCORE_THR),
     )
-    parent, _, name = storage.absolute(location).replace("\\", "/").rpartition("/")
-    with storage.writing_to(parent or "/") as folder:
-        storage.write_atomically(folder / name, page.encode())
+    storage.write_file(location, page.encode())
 
 
 def _short_path(source: str) -> PurePosixPath:

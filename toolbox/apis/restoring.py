@@ -8,12 +8,20 @@ import torch
 from toolbox.arguments import Spec
 from toolbox.config import apply_overrides
 from toolbox.config.keys import DEFAULTS
-from toolbox.engine.checkpoint import Checkpoint
+from toolbox.engine.checkpoint import Checkpoint, read_checkpoint
+from toolbox.storage import Location
+from toolbox.convert.onnx.files import is_onnx, read_exported
+from toolbox.convert.onnx.runtime import ExportedModel
 from toolbox.engine.recipe import Recipe
 from toolbox.engine.weights import load_all
 from toolbox.errors import InputError
 from toolbox.models import Model
 from toolbox.registry import ASSIGNERS, LOSSES, UnknownTypeError
+
+
+def read_model(location: Location) -> Checkpoint:
+    """A checkpoint, or the same sections from an exported file, which has its graph in place of weights."""
+    return read_exported(location) if is_onnx(location) else read_checkpoint(location)
 
 
 def stored_config(checkpoint: Checkpoint, overrides: Spec | None = None) -> dict[str, Any]:
@@ -37,6 +45,10 @@ def _without_unknown_training_parts(spec: Any) -> Any:
 def restore_model(
     recipe: Recipe, checkpoint: Checkpoint, facts: Mapping[str, Any], source: str, device: torch.device
 ) -> Model:
+    if "graph" in checkpoint:
+        if recipe.config["model"] != stored_config(checkpoint)["model"]:
+            raise InputError(f"{source}: its model is fixed. Give these settings to `tbx export`.")
+        return ExportedModel(checkpoint, source, device)
     try:
         # Building draws first weights, which must not disturb the caller's random numbers.
         with torch.random.fork_rng(devices=[]):

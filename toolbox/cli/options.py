@@ -38,13 +38,17 @@ def add_voc(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--voc", action="store_true", help="add VOC07 and VOC12 AP, whatever the data's format")
 
 
+def add_imports(parser: argparse.ArgumentParser) -> None:
+    text = "import modules that register the checkpoint's custom parts"
+    parser.add_argument("--import", dest="imports", nargs="+", default=[], metavar="MODULE", help=text)
+
+
 def add_checkpoint_options(parser: argparse.ArgumentParser) -> None:
     """For commands that run a checkpoint on images."""
     parser.add_argument("--tile", type=positive, metavar="SIZE", help="predict in tiles of this side, and merge")
     add_tile_options(parser)
     parser.add_argument("--dota-submission", metavar="DIR", help="write the files that DOTA's server takes")
-    text = "import modules that register the checkpoint's custom parts"
-    parser.add_argument("--import", dest="imports", nargs="+", default=[], metavar="MODULE", help=text)
+    add_imports(parser)
     add_device(parser)
     add_json(parser)
     add_cfg_options(parser)

@@ -53,7 +53,7 @@ def run(args: argparse.Namespace, show: options.Show) -> None:
     from toolbox.apis.evaluation import Evaluation
     from toolbox.apis.reporting import default_report, write_report
     from toolbox.data.annotations import Annotations
-    from toolbox.engine.checkpoint import read_checkpoint
+    from toolbox.apis.restoring import read_model
     from toolbox.evaluation import dota_image_names, metrics_table, write_coco_results, write_dota_submission
 
     evaluation = Evaluation(args.data, args.split, config[0] if config else None, args.device, overrides)
@@ -64,7 +64,7 @@ def run(args: argparse.Namespace, show: options.Show) -> None:
             show(json.dumps(metrics) if args.json else f"{metrics['checkpoint']}\n{metrics_table(metrics)}")
         return
 
-    evaluation.open(checkpoint := read_checkpoint(source))
+    evaluation.open(checkpoint := read_model(source))
     truth = evaluation.scorer.dataset.truth
     has_boxes = isinstance(truth, Annotations)
     if args.dota_submission and not has_boxes:

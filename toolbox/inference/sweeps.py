@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
+import torch
 from mmengine.dist import get_rank, get_world_size
 
 from toolbox.arguments import Spec, call_with
@@ -54,7 +55,7 @@ class _InBatches(Sweep):
     def batches(self, model: Model) -> Generator[tuple[list[int], Batch], None, None]:
         batches = TestBatches(self.dataset, self.batch_size, model.size_divisor)
         numbers = range(get_rank(), len(batches), get_world_size())
-        with closing(self.workers.load(batches, numbers, next(model.parameters()).device)) as loaded:
+        with closing(self.workers.load(batches, numbers, next(model.parameters(), torch.empty(0)).device)) as loaded:
             for number, batch in zip(numbers, loaded, strict=True):
                 if isinstance(batch, ToolboxError):
                     raise batch

@@ -1,7 +1,7 @@
 """What the engine asks of a model, whatever its task."""
 
 from abc import abstractmethod
-from typing import Any
+from typing import Any, Literal
 
 from mmengine.model import BaseModel
 from torch import Tensor
@@ -15,6 +15,9 @@ class Model(BaseModel):
     `data_preprocessor(batch)` makes `inputs` and `targets`. In "loss" mode the result is a dict of
     scalars, and those whose names contain "loss" are summed and minimised.
     """
+
+    task: Literal["detection", "text", "classification"] = "detection"
+    """Which kind of result `predict` gives: `Detections`, `Reading` or `Classification`."""
 
     size_divisor: int = 1
     """Batches are padded to a multiple of this."""

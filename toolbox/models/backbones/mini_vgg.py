@@ -51,7 +51,7 @@ class MiniVGG(nn.Module):
             )
         frames = x.shape[3] // self.strides[0]
         real = None
-        if widths is not None and int(widths.min()) <= x.shape[3] - self.strides[0]:
+        if widths is not None and (torch.compiler.is_exporting() or widths.min() <= x.shape[3] - self.strides[0]):
             real = (torch.arange(frames) * self.strides[0] < widths[:, None]).to(x.device, non_blocking=True)
         for layer in self.layers:
             x = layer(x)

@@ -17,6 +17,8 @@ from toolbox.structures import Batch, Classification, ClassTargets
 class ImageClassifier(Model):
     """Gives each image one of `classes`, which come from the data."""
 
+    task = "classification"
+
     def __init__(self, backbone: Spec, head: Spec, classes: Sequence[str], data_preprocessor: Spec | None = None):
         super().__init__(call_with(ImagePreprocessor, data_preprocessor or {}, "model.data_preprocessor"))
         self.backbone = BACKBONES.build(backbone)
@@ -36,13 +38,13 @@ class ImageClassifier(Model):
 
     def predict(self, batch: Batch) -> list[Classification]:
         probabilities, activations = self(**self.data_preprocessor(batch), mode="predict")
-        return _results(probabilities, activations, batch)
+        return as_classifications(probabilities, activations, batch)
 
     def predict_with_losses(self, batch: Batch) -> tuple[list[Classification], dict[str, Tensor]]:
         data = self.data_preprocessor(batch)
         out = self(data["inputs"])
         probabilities, activations = self.head.decode(out)
-        return _results(probabilities, activations, batch), self.head.loss(out, data["targets"])
+        return as_classifications(probabilities, activations, batch), self.head.loss(out, data["targets"])
 
     def per_class_weights(self) -> list[str]:
         layers = getattr(self.head, "class_layers", ())
@@ -52,7 +54,7 @@ class ImageClassifier(Model):
         return self(**self.data_preprocessor(batch)).logits
 
 
-def _results(probabilities: Tensor, activations: Tensor, batch: Batch) -> list[Classification]:
+def as_classifications(probabilities: Tensor, activations: Tensor, batch: Batch) -> list[Classification]:
     (height, width), (rows, columns) = batch.inputs.shape[1:3], activations.shape[1:]
     to_cells = np.diag([columns / width, rows / height, 1]) @ batch.matrices.numpy()
     arrays = (values.detach().cpu().numpy() for values in (probabilities, activations))

@@ -70,7 +70,7 @@ class TwoStageDetector(Model):
         mode: Literal["loss", "predict", "tensor"] = "tensor",
     ) -> Any:
         """Losses, `Detections` in the pixels of `inputs`, or the headline branch's `Candidates`."""
-        first = self._first_stage(inputs)
+        first = self.first_stage(inputs)
         if mode == "loss":
             return self._losses(first, targets)
         candidates = self._candidates(first)
@@ -81,7 +81,7 @@ class TwoStageDetector(Model):
 
     def predict_with_losses(self, batch: Batch) -> tuple[list[Detections], dict[str, Tensor]]:
         data = self.data_preprocessor(batch)
-        first = self._first_stage(data["inputs"])
+        first = self.first_stage(data["inputs"])
         found = self._detections(self._candidates(first))
         return in_original_pixels(found, batch), self._losses(first, data["targets"])
 
@@ -90,10 +90,10 @@ class TwoStageDetector(Model):
         return [name for name in self.state_dict() if name.startswith(layers)]
 
     def logits(self, batch: Batch) -> Tensor | None:
-        first = self._first_stage(self.data_preprocessor(batch)["inputs"])
+        first = self.first_stage(self.data_preprocessor(batch)["inputs"])
         return self.roi_head(first.maps, self._proposals(first, self.propose).boxes)[self.roi_head.headline].logits
 
-    def _first_stage(self, inputs: Tensor) -> FirstStage:
+    def first_stage(self, inputs: Tensor) -> FirstStage:
         maps = self.backbone(inputs)
         maps = self.neck(maps) if self.neck else maps
         return FirstStage(maps, self.rpn_head(maps), (inputs.shape[3], inputs.shape[2]))

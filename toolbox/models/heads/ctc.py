@@ -54,18 +54,10 @@ class CTCHead(nn.Module):
         return {"loss_ctc": (costs * learned).sum() / count, "too_long": too_long.sum() / count}
 
     def decode(self, out: CTCOutput, beam_width: int = 1) -> list[Reading]:
-        """With a `beam_width` of 1, the best path. A wider beam never gives a less likely text."""
-        readings = []
-        for padded, count in zip(out.logits.detach().float().log_softmax(2).cpu(), out.frames.tolist(), strict=True):
-            log_probs = padded[:count]
-            texts = [best_path(log_probs), *(beam_search(log_probs, beam_width) if beam_width > 1 else ())]
-            frames = torch.full((len(texts),), count)
-            cost, best = text_costs(log_probs.expand(len(texts), -1, -1), frames, TextTargets.pad(texts)).min(0)
-            readings.append(Reading(self._spell(texts[best]), min(float(cost.neg().exp().nan_to_num()), 1.0)))
-        return readings
+        return read(out.logits.detach().float().log_softmax(2), out.frames, self.classes, beam_width)
 
     def _report(self, row: int, targets: TextTargets, frames: int) -> None:
-        text = self._spell(targets.characters[row, : targets.lengths[row]].tolist())
+        text = "".join(self.classes[index] for index in targets.characters[row, : targets.lengths[row]].tolist())
         if len(self._reported) < _WARNINGS and text not in self._reported:
             self._reported.add(text)
             logger.warning(
@@ -74,5 +66,16 @@ class CTCHead(nn.Module):
                 *(text, targets.least_frames[row], frames),
             )
 
-    def _spell(self, characters: Sequence[int]) -> str:
-        return "".join(self.classes[index] for index in characters)
+
+
+def read(log_probs: Tensor, frames: Tensor, classes: Sequence[str], beam_width: int) -> list[Reading]:
+    """With a `beam_width` of 1, the best path. A wider beam never gives a less likely text."""
+    readings = []
+    for padded, count in zip(log_probs.cpu(), frames.tolist(), strict=True):
+        own = padded[:count]
+        texts = [best_path(own), *(beam_search(own, beam_width) if beam_width > 1 else ())]
+        costs = text_costs(own.expand(len(texts), -1, -1), torch.full((len(texts),), count), TextTargets.pad(texts))
+        cost, best = costs.min(0)
+        text = "".join(classes[index] for index in texts[best])
+        readings.append(Reading(text, min(float(cost.neg().exp().nan_to_num()), 1.0)))
+    return readings

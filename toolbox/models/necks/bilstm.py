@@ -35,7 +35,7 @@ class BiLSTM(nn.Module):
 
     def forward(self, maps: Sequence[Tensor], lengths: Tensor) -> tuple[Tensor]:
         x = maps[-1].squeeze(2).permute(2, 0, 1).contiguous()  # [T, B, C]
-        steps = torch.arange(len(x))[:, None]
+        steps = torch.arange(x.shape[0])[:, None]
         # Reverses each row's own frames and leaves its padding last, where it cannot reach them.
         mirror = torch.where(steps < lengths, lengths - 1 - steps, steps).to(x.device, non_blocking=True)[..., None]
 

@@ -36,6 +36,8 @@ class PriorGenerator:
         return len(self.shapes)
 
     def __call__(self, maps: Sequence[Tensor]) -> Priors:
+        if torch.compiler.is_exporting():  # the graph must serve any size
+            return self._generate([(x.shape[2], x.shape[3]) for x in maps], maps[0].device)
         sizes, device = [(int(x.shape[2]), int(x.shape[3])) for x in maps], maps[0].device
         key = (device, *sizes)
         priors = self._cache.pop(key, None) or self._generate(sizes, device)
@@ -52,13 +54,13 @@ class PriorGenerator:
             rows, columns = torch.meshgrid(torch.arange(height), torch.arange(width), indexing="ij")
             cells = torch.stack([columns + self.offset, rows + self.offset, torch.ones(height, width)], -1)
             points.append((cells.flatten(0, 1) * stride).repeat_interleave(self.per_cell, 0))
-        counts = tuple(len(level) for level in points)
+        counts = tuple(level.shape[0] for level in points)
         levels = torch.cat([torch.full((count,), level) for level, count in enumerate(counts)])
         flat = torch.cat(points)
-        shapes = torch.tensor(self.shapes).repeat(len(flat) // self.per_cell, 1)
+        shapes = torch.tensor(self.shapes).repeat(sum(height * width for height, width in sizes), 1)
         boxes = self.box_type.from_centres(flat[:, :2], shapes[:, :2] * flat[:, 2:])
         if self.box_type is ROTATED:
-            boxes[:, 4] = shapes[:, 2]
+            boxes = torch.cat([boxes[:, :4], shapes[:, 2:]], 1)
         return Priors(boxes.to(device), flat.to(device), levels.to(device), counts)
 
 

@@ -20,6 +20,8 @@ class CRNN(Model):
     Every part is told where each image ends, so that padding does not change what is read.
     """
 
+    task = "text"
+
     def __init__(
         self,
         backbone: Spec,
@@ -49,7 +51,7 @@ class CRNN(Model):
         """Losses, a `Reading` for each image, or the head's raw output. `widths`, on the host, leave out padding."""
         if widths is None:
             widths = torch.full((len(inputs),), inputs.shape[3])
-        frames = -(-widths // self.size_divisor)
+        frames = (widths + self.size_divisor - 1) // self.size_divisor
         maps = self.backbone(inputs, widths)
         out = self.head(self.neck(maps, frames) if self.neck else maps, frames)
         if mode == "loss":

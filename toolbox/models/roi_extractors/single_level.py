@@ -46,10 +46,14 @@ class SingleRoIExtractor(nn.Module):
         boxes = proposals.flatten(0, 1)
         owners = torch.arange(images * count, device=boxes.device).floor_divide(count)
         rois = torch.cat([owners.unsqueeze(1).to(boxes.dtype), boxes], 1)
-        sides = box_type_of(boxes).areas(boxes).sqrt()
-        levels = (sides / self.finest_scale + 1e-6).log2().floor().clamp(0, len(self.levels) - 1)
+        levels = self.level_of(boxes)
         pool = self.pool_sorted if boxes.device.type == "cpu" else self.pool_masked
         return pool([maps[level] for level in self.levels], rois, levels).unflatten(0, (images, count))
+
+    def level_of(self, boxes: Tensor) -> Tensor:
+        """Which of the maps in use each box is pooled from."""
+        sides = box_type_of(boxes).areas(boxes).sqrt()
+        return (sides / self.finest_scale + 1e-6).log2().nan_to_num().floor().clamp(0, len(self.levels) - 1).long()
 
     def pool_sorted(self, maps: Sequence[Tensor], rois: Tensor, levels: Tensor) -> Tensor:
         """Each map pools its own RoIs. One with none is still asked, so that its layers get a gradient."""
