@@ -1,5 +1,1 @@
-"""Translates other toolkits' models into our configs and weights. Nothing below this package knows their formats."""
-
-from toolbox.convert.imported import Imported
-
-__all__ = ["Imported"]
+"""Foreign models on their way in, and ours on their way out."""
