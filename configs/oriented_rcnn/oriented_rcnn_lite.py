@@ -4,7 +4,13 @@ _base_ = "../_base_/two_stage_lite_rotated.py"
 
 model = dict(
     rpn_head=dict(bbox_coder=dict(type="MidpointOffsetCoder")),
-    roi_head=dict(branches=dict(bbox=dict(reg_class_agnostic=True))),
+    roi_head=dict(
+        branches=dict(
+            bbox=dict(
+                reg_class_agnostic=True, iou_aware=True, loss_bbox=dict(type="KLDLoss", sqrt=True, loss_weight=8.0)
+            )
+        )
+    ),
     train_cfg=dict(
         rpn_proposal=dict(nms=dict(iou_threshold=0.8)),
         # Early proposals of thin objects seldom reach an IoU of 0.5.

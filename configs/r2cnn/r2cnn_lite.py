@@ -9,12 +9,14 @@ model = dict(
             rotated=dict(
                 bbox_coder=dict(type="ElongationCoder"),
                 reg_class_agnostic=True,
+                iou_aware=True,
                 loss_bbox=dict(type="KLDLoss", sqrt=True, loss_weight=8.0),
             ),
             horizontal=dict(
                 bbox_coder=dict(type="DeltaXYWHBBoxCoder", target_stds=(0.1, 0.1, 0.2, 0.2)),
                 reg_class_agnostic=True,
-                loss_bbox=dict(type="L1Loss", loss_weight=0.5),
+                iou_aware=True,
+                loss_bbox=dict(type="IoULoss", loss_weight=3.0),
             ),
         ),
     ),

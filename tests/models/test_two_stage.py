@@ -151,6 +151,9 @@ def test_a_branch_scores_and_moves_the_box_of_the_right_class():
     losses = branch.loss(out, match)
     assert losses["loss_cls"] == pytest.approx((math.log(4 / 2) + math.log(8 / 6)) / 2)
     assert losses["loss_bbox"] == pytest.approx((1 - 0.25) / 2)
+    fit = 9.25 / 10.75
+    expected = fit * math.log(4 / 2) + (1 - fit) * math.log(4) + math.log(8 / 6)
+    assert Branch(2, 8, HORIZONTAL, iou_aware=True).loss(out, match)["loss_cls"] == pytest.approx(expected / 2)
     found = branch.decode(out, ~match.ignored)
     torch.testing.assert_close(found.scores[0], torch.tensor([[1 / 4, 2 / 4], [1 / 8, 1 / 8], [0, 0]]))
     torch.testing.assert_close(found.boxes[0, 0], torch.tensor([[5, 0, 15, 10], [0.25, 0, 10.25, 10]]))

@@ -10,7 +10,7 @@ from toolbox.errors import InputError
 from toolbox.models.layers.conv import norm_layer
 from toolbox.registry import BACKBONES
 
-HEIGHT = 32
+HEIGHT, STRIDE = 32, 4
 POOLS = ((2, 2), (2, 2), (1, 1), (2, 1), (1, 1), (2, 1), (1, 1))  # after each convolution: height and width
 
 
@@ -18,7 +18,7 @@ POOLS = ((2, 2), (2, 2), (1, 1), (2, 1), (1, 1), (2, 1), (1, 1))  # after each c
 class MiniVGG(nn.Module):
     """From grey [B, 1, 32, W] to one map [B, C, 1, W / 4]. `widths` are the images' own, where they are padded."""
 
-    strides = (4,)
+    strides = (STRIDE,)
 
     def __init__(
         self, channels: Sequence[int] = (64, 128, 256, 256, 512, 512, 512), norm_cfg: Spec | None = None
@@ -49,12 +49,12 @@ class MiniVGG(nn.Module):
                 f"MiniVGG reads images that are {HEIGHT} pixels high, not {x.shape[2]}."
                 f" Put dict(type='RescaleToHeight', height={HEIGHT}) in the pipelines."
             )
-        frames = x.shape[3] // self.strides[0]
-        real = None
-        if widths is not None and (torch.compiler.is_exporting() or widths.min() <= x.shape[3] - self.strides[0]):
-            real = (torch.arange(frames) * self.strides[0] < widths[:, None]).to(x.device, non_blocking=True)
-        for layer in self.layers:
-            x = layer(x)
-            if real is not None:  # the next convolution must see zeros there, as it does past the edge of a lone image
-                x = x * real.repeat_interleave(x.shape[3] // frames, 1)[:, None, None].to(x.dtype)
+        ends = None
+        if widths is not None and (torch.compiler.is_exporting() or widths.min() <= x.shape[3] - STRIDE):
+            ends = ((widths + STRIDE - 1) // STRIDE * STRIDE).to(x.device, non_blocking=True)
+        stride = 1
+        for layer, (_, pool) in zip(self.layers, POOLS, strict=True):
+            x, stride = layer(x), stride * pool
+            if ends is not None:  # the next convolution must see zeros there, as it does past the edge of a lone image
+                x = x * (torch.arange(x.shape[3], device=x.device) * stride < ends.view(-1, 1, 1, 1)).to(x.dtype)
         return (x,)

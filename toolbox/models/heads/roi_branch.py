@@ -26,7 +26,8 @@ class BranchOutput(NamedTuple):
 class Branch(nn.Module):
     """The coder decides its box type, and `loss_cls` whether scores are a softmax or sigmoids.
 
-    With `reg_class_agnostic`, all classes share one box.
+    With `reg_class_agnostic`, all classes share one box. With `iou_aware`, an object's score learns the IoU
+    of its refined box in place of 1, so that NMS keeps the box that fits best.
     """
 
     def __init__(
@@ -36,6 +37,7 @@ class Branch(nn.Module):
         box_type: BoxType,
         bbox_coder: Spec | None = None,
         reg_class_agnostic: bool = False,
+        iou_aware: bool = False,
         loss_cls: Spec = SOFTMAX_LOSS,
         loss_bbox: Spec = dense.L1_LOSS,
     ) -> None:
@@ -48,7 +50,7 @@ class Branch(nn.Module):
         require(self.box_type in (HORIZONTAL, box_type), "a coder of rotated boxes needs model.box_type='rotated'")
         self.coder = dense.build_coder(bbox_coder, self.box_type, ["boxes"])
         self.loss_cls, self.loss_bbox = LOSSES.build(loss_cls), LOSSES.build(loss_bbox, box_type=self.box_type)
-        self.num_classes = num_classes
+        self.num_classes, self.iou_aware = num_classes, iou_aware
 
         # Background has a layer of its own, so that every row of these belongs to a class.
         softmax = not getattr(self.loss_cls, "use_sigmoid", True)
@@ -68,13 +70,15 @@ class Branch(nn.Module):
         match = replace(match, targets=match.targets.as_type(self.box_type))
         count = share_of_total((~match.ignored).sum())
         hot = match.one_hot(self.num_classes)
+        codes = out.codes.squeeze(2) if out.codes.shape[2] == 1 else (out.codes * hot.unsqueeze(3)).sum(2)
+        if self.iou_aware:
+            fit = self.box_type.overlaps(self.coder.decode(out.rois, codes.detach()), match.boxes, aligned=True)
+            hot = hot * fit.unsqueeze(2)
         wanted = torch.cat([hot, 1 - hot.sum(2, keepdim=True)], 2) if self.fc_background else hot
         classes = unreduced(self.loss_cls, out.logits, wanted).sum(2)
 
         positives = match.positives()
-        codes = positives.of(out.codes)
-        codes = codes.squeeze(1) if codes.shape[1] == 1 else (codes * positives.of(hot).unsqueeze(2)).sum(1)
-        boxes = box_loss(self.loss_bbox, self.coder, positives.of(out.rois), codes, positives.of(match.boxes))
+        boxes = box_loss(self.loss_bbox, self.coder, *map(positives.of, (out.rois, codes, match.boxes)))
         return {
             "loss_cls": (classes * ~match.ignored).sum() / count,
             "loss_bbox": (boxes * positives.weight).sum() / count,
