@@ -1,7 +1,11 @@
 """Train detectors from a config: `toolbox.train(...)`, then `toolbox.load(checkpoint)(images)`."""
 
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from toolbox import ops
+    from toolbox.apis import evaluate, load, train
 
 __version__ = "0.1.0"
 __all__ = ["evaluate", "load", "ops", "train"]
@@ -14,3 +18,7 @@ def __getattr__(name: str) -> Any:
     if name in __all__:
         return getattr(import_module("toolbox.apis"), name)
     raise AttributeError(f"module 'toolbox' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -101,13 +101,14 @@ class DetectionPredictor(Predictor):
         self,
         inference: Inference,
         classes: Sequence[str],
+        category_ids: Sequence[int],
         tiling: Tiling | None,
         then: WholeImagePredictor | None,
         margin: float,
     ) -> None:
         super().__init__(inference, classes)
         self.tiling = tiling  # as in the run's validation
-        self.then, self.margin = then, margin
+        self.then, self.margin, self._category_ids = then, margin, category_ids
         self._lowest_score = self.model.select.score_thr
         if tiling:  # an image that needs tiles may fill the memory by itself
             self.batch_size = 1
@@ -128,7 +129,9 @@ class DetectionPredictor(Predictor):
             for source, array, candidates in zip(sources, arrays, found, strict=True):
                 detections = candidates.above(score_thr)
                 then = self.then.in_boxes(array, _with_margin(detections, self.margin)) if self.then else ()
-                results.append(Prediction(detections, self.classes, then, size=_size(array), source=source))
+                results.append(
+                    Prediction(detections, self.classes, then, self._category_ids, size=_size(array), source=source)
+                )
         return results
 
 
@@ -140,7 +143,7 @@ def load(
     margin: float = 0.0,
     cfg_options: Spec | None = None,
 ) -> Predictor:
-    """A predictor from a checkpoint alone. Nothing is downloaded, and no code in the file runs.
+    """A predictor from a checkpoint or an exported file alone. Nothing is downloaded, and no code in the file runs.
 
     `then` is a recogniser or classifier, loaded or as a checkpoint, for each box that a detector finds. It sees
     the box with `margin` times its shorter side added all round. `cfg_options` are for `checkpoint` alone.
@@ -156,7 +159,8 @@ def load(
 
     if model.task == "detection":
         second = None if then is None else _second_model(then, device)
-        return DetectionPredictor(inference, classes, call_with(Tiling, tile) if tile else None, second, margin)
+        ids, tiling = content["facts"].get("category_ids", ()), call_with(Tiling, tile) if tile else None
+        return DetectionPredictor(inference, classes, ids, tiling, second, margin)
     predictor = (TextPredictor if model.task == "text" else ClassPredictor)(inference, classes)
     if tile:
         raise InputError(f"{checkpoint} is {predictor.kind}. {ONLY_DETECTORS_TILE}")

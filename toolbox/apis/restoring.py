@@ -8,15 +8,15 @@ import torch
 from toolbox.arguments import Spec
 from toolbox.config import apply_overrides
 from toolbox.config.keys import DEFAULTS
-from toolbox.engine.checkpoint import Checkpoint, read_checkpoint
-from toolbox.storage import Location
 from toolbox.convert.onnx.files import is_onnx, read_exported
 from toolbox.convert.onnx.runtime import ExportedModel
+from toolbox.engine.checkpoint import Checkpoint, read_checkpoint
 from toolbox.engine.recipe import Recipe
 from toolbox.engine.weights import load_all
 from toolbox.errors import InputError
 from toolbox.models import Model
 from toolbox.registry import ASSIGNERS, LOSSES, UnknownTypeError
+from toolbox.storage import Location
 
 
 def read_model(location: Location) -> Checkpoint:

@@ -1,8 +1,10 @@
 """What a predictor returns for one image, in each task."""
 
+import io
 import os
+from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,14 +13,16 @@ from PIL import Image
 
 from toolbox import storage
 from toolbox.data.images import read_image
+from toolbox.errors import InputError, first_few
 from toolbox.evaluation import prediction_record
-from toolbox.evaluation.writing import FORMAT_VERSION
+from toolbox.evaluation.writing import FORMAT_VERSION, coco_rows
 from toolbox.storage import Location
 from toolbox.structures import Classification, Detections
 from toolbox.visualization import draw_boxes, draw_detections, side_by_side
 from toolbox.visualization.labelling import SMALLEST_SIDE, draw_activation, legible, with_caption
 
 ImageSource = Location | Image.Image | np.ndarray
+NOTEBOOK_PICTURE = (1280, 1280)  # at most
 
 
 def pixels_of(source: ImageSource) -> np.ndarray:
@@ -27,11 +31,25 @@ def pixels_of(source: ImageSource) -> np.ndarray:
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Result:
-    """Each has `to_dict()`, a line of `tbx predict --json`, and `draw()`, an RGB picture. `str()` sums it up."""
+class _Result(ABC):
+    """`str()` sums a result up, and a notebook shows it as its picture."""
 
     size: tuple[int, int]  # width, height
     source: ImageSource = field(repr=False)
+
+    @abstractmethod
+    def to_dict(self) -> dict[str, Any]:
+        """A line of `tbx predict --json`."""
+
+    @abstractmethod
+    def draw(self) -> np.ndarray:
+        """An RGB picture."""
+
+    def _repr_png_(self) -> bytes:
+        picture, file = Image.fromarray(self.draw()), io.BytesIO()
+        picture.thumbnail(NOTEBOOK_PICTURE)
+        picture.save(file, "PNG")
+        return file.getvalue()
 
     @property
     def _name(self) -> str:
@@ -84,6 +102,10 @@ class ClassPrediction(_Result):
     def probabilities(self) -> dict[str, float]:
         return dict(zip(self.classes, self.classification.probabilities.tolist(), strict=True))
 
+    def to_numpy(self) -> np.ndarray:
+        """[C]: the probability of each of `classes`."""
+        return self.classification.probabilities
+
     def __str__(self) -> str:
         return f"{self.label} {self.score:.2f}"
 
@@ -115,6 +137,7 @@ class Prediction(_Result):
     detections: Detections
     classes: Sequence[str]
     then: Sequence[TextPrediction | ClassPrediction] = ()
+    category_ids: Sequence[int] = field(default=(), repr=False)  # of `classes`, in the training data
 
     @property
     def boxes(self) -> np.ndarray:
@@ -141,6 +164,18 @@ class Prediction(_Result):
         for detection, second in zip(record["detections"], self.then, strict=False):
             detection |= second._detection_fields()
         return record
+
+    def to_numpy(self) -> np.ndarray:
+        """[K, D + 2]: each box, its score, and its label as a position in `classes`."""
+        return np.column_stack([self.boxes, self.scores, self.detections.labels.numpy()]).astype(np.float32)
+
+    def to_coco(self, image_id: int | str, category_ids: Mapping[str, int] | None = None) -> list[dict[str, Any]]:
+        """Rows of a COCO results file. Ids go by class name, and by default are those of the training data."""
+        if category_ids is None:
+            return coco_rows(image_id, self.detections, self.category_ids or range(1, len(self.classes) + 1))
+        if missing := sorted(set(self.labels) - set(category_ids)):
+            raise InputError(f"category_ids: it has no id for {first_few(missing)}.")
+        return coco_rows(image_id, self.detections, [category_ids.get(name, -1) for name in self.classes])
 
     def draw(self) -> np.ndarray:
         """With a second model, captions give its answers and scores, and like answers have like colours."""

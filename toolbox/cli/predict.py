@@ -3,10 +3,8 @@
 import argparse
 import json
 import logging
-import os
-from collections.abc import Iterator, Sequence
+import sys
 from contextlib import ExitStack
-from pathlib import Path
 from typing import Any
 
 from toolbox import storage
@@ -19,8 +17,8 @@ logger = logging.getLogger(__name__)
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("checkpoint", metavar="CKPT")
-    add("inputs", nargs="+", metavar="INPUT", help="images, or folders of them")
+    add("checkpoint", metavar="CKPT", help="a checkpoint, or an exported .onnx file")
+    add("inputs", nargs="+", metavar="INPUT", help="images, videos, folders or globs")
     add(
         "--out",
         metavar="DIR",
@@ -39,89 +37,66 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace, show: options.Show) -> int:
+    from toolbox.apis.inputs import find_inputs, is_video, picture_names
+    from toolbox.apis.predicting_files import FileRun
     from toolbox.apis.prediction import DetectionPredictor, load
     from toolbox.evaluation import dota_image_names, write_dota_submission
-    from toolbox.visualization import save_picture
 
-    images = _find_images(args.inputs)
+    files, problems = find_inputs(args.inputs)
+    for problem in problems if files else problems[:-1]:
+        logger.error("%s", problem)
+    if not files:
+        raise problems[-1]
     threshold = 0.05 if args.score_thr is None and args.dota_submission else args.score_thr
     if not 0 <= (threshold or 0) <= 1:
         raise InputError(f"--score-thr: expected a number from 0 to 1, got {threshold}.")
     if args.dota_submission:
-        dota_image_names(images)
+        dota_image_names(files)
+        if any(map(is_video, files)):
+            raise InputError("--dota-submission is for images. Leave the videos out.")
     out = args.out or (None if args.json or args.dota_submission else "predictions")
-    pictures = _picture_names(images, out) if out else {}
+    pictures = picture_names(files, out) if out else {}
     overrides = options.checkpoint_overrides(args)
     predictor = load(args.checkpoint, args.device, then=args.then, margin=args.margin, cfg_options=overrides)
     for flag, value in (("--dota-submission", args.dota_submission), ("--score-thr", args.score_thr)):
         if value is not None and not isinstance(predictor, DetectionPredictor):
             raise InputError(f"{flag} is for detectors, and {args.checkpoint} is {predictor.kind}. Leave it out.")
 
-    done, submitted = 0, {}
+    submitted = {}
     with ExitStack() as stack:
         folder = stack.enter_context(storage.writing_to(out)) if out else None
         lines = folder and stack.enter_context((folder / "predictions.jsonl").open("w", encoding="utf-8"))
-        for result in _predict_what_can_be_read(predictor, images, threshold):
-            line = json.dumps(result.to_dict())
-            show(line if args.json else printable(f"{result.source}: {result}"))
-            if folder and lines:
+        work = FileRun(predictor, threshold, {file: folder / name for file, name in pictures.items() if folder})
+        bar = stack.enter_context(_progress_bar())
+        task = bar.add_task("", total=len(files))
+        for outcome in work(files):
+            line = json.dumps(outcome.to_dict())
+            show(line if args.json else printable(str(outcome)))
+            if lines:
                 print(line, file=lines)
-                save_picture(folder / pictures[result.source], result.draw())
             if args.dota_submission:
-                submitted[result.source] = result.detections
-            done += 1
+                submitted[outcome.file] = outcome.result.detections
+            frame = "" if outcome.frame is None else f"frame {outcome.frame}"
+            bar.update(task, completed=work.finished, description=frame)
     if out:
         logger.info("Pictures and predictions.jsonl are in %s", out)
     if submitted:
         with storage.writing_to(args.dota_submission) as folder:
             write_dota_submission(folder, list(submitted), predictor.classes, list(submitted.values()))
-    return 0 if done == len(images) else 2
+    return 2 if problems or work.failed else 0
 
 
-def _find_images(inputs: Sequence[str]) -> list[str]:
-    from toolbox.data.images import IMAGE_SUFFIXES, find_images
+def _progress_bar() -> Any:
+    """On a terminal that the results are not printed to. Where they are, their lines show the progress."""
+    from rich import progress
+    from rich.console import Console
 
-    images = []
-    for name in inputs:
-        if storage.is_url(name) and Path(name).suffix.lower() not in IMAGE_SUFFIXES:
-            keys = storage.with_retries(lambda: storage.list_files(name), name)  # noqa: B023
-            found = [f"{name.rstrip('/')}/{key}" for key in sorted(keys) if Path(key).suffix.lower() in IMAGE_SUFFIXES]
-        elif storage.is_url(name) or Path(name).is_file():
-            found = [name]
-        elif Path(name).is_dir():
-            found = [str(path) for path in find_images(Path(name))]
-        else:
-            raise InputError(f"{name}: there is no such file or folder.")
-        if not found:
-            raise InputError(f"{name}: this folder holds no images.")
-        images += found
-    return list(dict.fromkeys(images))
-
-
-def _picture_names(images: Sequence[str], out: str) -> dict[str, str]:
-    """A file name for each image's picture, none the same, and none that is an input."""
-    inputs = {os.path.realpath(image) for image in images}
-    names: dict[str, str] = {}
-    taken: set[str] = set()
-    for image in images:
-        suffix = Path(image).suffix if Path(image).suffix.lower() in (".jpg", ".jpeg", ".png") else ".jpg"
-        name, copies = Path(image).stem + suffix, 1
-        while name.lower() in taken:
-            name = f"{Path(image).stem}_{(copies := copies + 1)}{suffix}"
-        if os.path.realpath(Path(out, name)) in inputs or f"{out.rstrip('/')}/{name}" == image:
-            raise InputError(f"--out {out}: a picture would replace the input {name}. Choose another folder.")
-        taken.add(name.lower())
-        names[image] = name
-    return names
-
-
-def _predict_what_can_be_read(predictor: Any, images: Sequence[str], threshold: float | None) -> Iterator[Any]:
-    for start in range(0, len(images), predictor.batch_size):
-        batch = images[start : start + predictor.batch_size]
-        try:
-            yield from predictor(batch, threshold)
-        except InputError as error:
-            if len(batch) == 1:
-                logger.error("%s", error)
-            for image in batch if len(batch) > 1 else ():
-                yield from _predict_what_can_be_read(predictor, [image], threshold)
+    return progress.Progress(
+        progress.MofNCompleteColumn(),
+        progress.BarColumn(),
+        progress.TimeRemainingColumn(elapsed_when_finished=True),
+        progress.TextColumn("{task.description}", markup=False),
+        console=Console(stderr=True, markup=False, highlight=False, emoji=False),
+        redirect_stdout=False,
+        disable=not sys.stderr.isatty() or (sys.__stdout__ is not None and sys.__stdout__.isatty()),
+    )

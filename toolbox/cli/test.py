@@ -52,8 +52,8 @@ def run(args: argparse.Namespace, show: options.Show) -> None:
 
     from toolbox.apis.evaluation import Evaluation
     from toolbox.apis.reporting import default_report, write_report
-    from toolbox.data.annotations import Annotations
     from toolbox.apis.restoring import read_model
+    from toolbox.data.annotations import Annotations
     from toolbox.evaluation import dota_image_names, metrics_table, write_coco_results, write_dota_submission
 
     evaluation = Evaluation(args.data, args.split, config[0] if config else None, args.device, overrides)

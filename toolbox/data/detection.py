@@ -72,6 +72,7 @@ class DetectionDataset(Dataset):
         most = max(train.counts.max(), validation.truth.counts.max())
         facts: dict[str, Any] = {"classes": list(train.classes), "max_objects": int(most)}
         facts["object_sizes"] = object_sizes(self.truth, self.pipeline)
+        facts["category_ids"] = train.category_ids.tolist()
         if validation.truth.split == HELD_OUT:
             facts["held_out_from"] = _fingerprint(train, validation.truth)
         return facts

@@ -46,17 +46,19 @@ def _rows(detections: Detections, classes: Sequence[str]) -> list[dict[str, Any]
 
 
 def write_coco_results(path: str | Path, truth: Annotations, predictions: Sequence[Detections]) -> None:
-    """Unrounded, with the source's own ids. A rotated box is `rbox`, and `bbox` then encloses it."""
-    rows = []
-    for image_id, found in zip(truth.image_ids.tolist(), predictions, strict=True):
-        boxes = found.boxes.double()
-        extents = found.box_type.enclosing(boxes).tolist()
-        columns = extents, boxes.tolist(), found.scores.tolist(), found.labels.tolist()
-        for (x1, y1, x2, y2), box, score, label in zip(*columns, strict=True):
-            row = {"image_id": image_id, "category_id": int(truth.category_ids[label])}
-            row |= {"bbox": [x1, y1, x2 - x1, y2 - y1], "score": score}
-            rows.append(row | {"rbox": box} if found.box_type is ROTATED else row)
-    _write(Path(path), [json.dumps(rows)])
+    """With the source's own ids."""
+    images, categories = zip(truth.image_ids.tolist(), predictions, strict=True), truth.category_ids.tolist()
+    _write(Path(path), [json.dumps([row for id_, found in images for row in coco_rows(id_, found, categories)])])
+
+
+def coco_rows(image_id: int | str, found: Detections, category_ids: Sequence[int]) -> list[dict[str, Any]]:
+    """Unrounded. A rotated box is `rbox`, and `bbox` then encloses it."""
+    rows, boxes = [], found.boxes.double()
+    columns = found.box_type.enclosing(boxes).tolist(), boxes.tolist(), found.scores.tolist(), found.labels.tolist()
+    for (x1, y1, x2, y2), box, score, label in zip(*columns, strict=True):
+        row = {"image_id": image_id, "category_id": category_ids[label], "bbox": [x1, y1, x2 - x1, y2 - y1]}
+        rows.append(row | {"score": score} | ({"rbox": box} if found.box_type is ROTATED else {}))
+    return rows
 
 
 def write_dota_submission(

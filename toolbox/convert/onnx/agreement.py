@@ -35,7 +35,9 @@ def disagreement(expected: Any, found: Any) -> str | None:
 @disagreement.register
 def _(expected: Reading, found: Reading) -> str | None:
     same = expected.text == found.text and abs(expected.score - found.score) <= SCORE_TOLERANCE
-    return None if same else f"it reads {found.text!r} at {found.score:.3f}, not {expected.text!r} at {expected.score:.3f}"
+    return (
+        None if same else f"it reads {found.text!r} at {found.score:.3f}, not {expected.text!r} at {expected.score:.3f}"
+    )
 
 
 @disagreement.register

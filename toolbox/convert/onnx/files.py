@@ -75,7 +75,9 @@ def _sections(metadata: Mapping[str, str], source: str) -> dict[str, Any]:
         sections = {name: dict(own[name]) for name in ("config", "facts", "meta")}
         return own | sections | {"pad_to": int(json.loads(metadata["preprocessing"])["pad_to"])}
     except (KeyError, TypeError, ValueError, RecursionError) as error:
-        raise InputError(f"{source}: `tbx export` did not write it, or its metadata is lost ({one_line(error)}).") from None
+        raise InputError(
+            f"{source}: `tbx export` did not write it, or its metadata is lost ({one_line(error)})."
+        ) from None
 
 
 def _messages(message: Any) -> Iterator[Any]:

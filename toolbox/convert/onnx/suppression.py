@@ -28,7 +28,9 @@ def greedy_survivors(boxes: Tensor, groups: Tensor, group_count: int, iou_thresh
     limits = torch.tensor([most]), torch.tensor([float(iou_threshold)]), torch.tensor([0.5])
     # The operator lists (image, group, box) for each survivor, so its length is known only when it runs.
     listed = scores.nonzero().shape[0]
-    chosen = torch.onnx.ops.symbolic("NonMaxSuppression", (boxes, scores, *limits), dtype=torch.int64, shape=(listed, 3))
+    chosen = torch.onnx.ops.symbolic(
+        "NonMaxSuppression", (boxes, scores, *limits), dtype=torch.int64, shape=(listed, 3)
+    )
     flat = chosen[:, 0] * count + chosen[:, 2]
     return torch.zeros(images * count).scatter(0, flat, torch.ones_like(flat).float()).view(images, count) > 0
 

@@ -23,10 +23,9 @@ def to_onnx(model: Model, size: tuple[int, int], metadata: Mapping[str, str]) ->
     require_packages("onnx", "onnxscript", "onnxruntime")
     if sum(tensor.nbytes for tensor in model.state_dict().values()) > LARGEST_FILE:
         raise InputError("The weights take more than 2 GB, which one ONNX file cannot hold.")
-    graph, (width, height), step = graph_of(model), size, model.size_divisor
+    graph, (width, height) = graph_of(model), size
     inputs = {"images": torch.zeros(2, height, width, 3, dtype=torch.uint8), "sizes": torch.tensor([size, size])}
-    sides = {1: Dim.AUTO, 2: Dim.AUTO}
-    shapes: dict[str, object] = {"images": {0: Dim.DYNAMIC, **sides}, "sizes": {0: Dim.DYNAMIC}}
+    shapes: dict[str, object] = {"images": {0: "batch", 1: Dim.AUTO, 2: Dim.AUTO}, "sizes": {0: "batch"}}
     if model.task == "detection":
         inputs["score_thr"], shapes["score_thr"] = torch.tensor(0.3), None
     try:
@@ -47,16 +46,11 @@ def to_onnx(model: Model, size: tuple[int, int], metadata: Mapping[str, str]) ->
             raise cause from None
         raise ToolboxError(f"PyTorch cannot export this model: {one_line(cause)[:400]}.") from error
     assert program is not None
-    _tidy(program.model)
-    program.model.metadata_props.update(metadata)
-    return program.model_proto.SerializeToString()
-
-
-def _tidy(model: object) -> None:
-    """Name the free sizes, and drop the exporter's notes, which hold paths of this machine."""
     from onnx_ir.passes.common import ClearMetadataAndDocStringPass
 
-    ClearMetadataAndDocStringPass()(model)
+    ClearMetadataAndDocStringPass()(program.model)  # the exporter's notes hold the paths of source files
+    program.model.metadata_props.update(metadata)
+    return program.model_proto.SerializeToString()
 
 
 @contextmanager

@@ -67,7 +67,6 @@ class CTCHead(nn.Module):
             )
 
 
-
 def read(log_probs: Tensor, frames: Tensor, classes: Sequence[str], beam_width: int) -> list[Reading]:
     """With a `beam_width` of 1, the best path. A wider beam never gives a less likely text."""
     readings = []
