@@ -99,8 +99,10 @@ def test_fpn_equals_torchvision():
     assert ours.strides == (8, 16, 32, 64, 128)
 
 
-def test_no_head_is_specific_to_a_box_type():
-    assert {HEADS.get(name) for name in HEADS.names()} == {FCOSHead, RetinaHead}
+@pytest.mark.parametrize("box_type", ["horizontal", "rotated"])
+@pytest.mark.parametrize("head", [{"type": "FCOSHead"}, {"type": "RetinaHead"}], ids=lambda head: head["type"])
+def test_one_head_serves_both_box_types(head, box_type):
+    check_head(head | {"stacked_convs": 1}, box_type=box_type)
 
 
 BOXES = [torch.tensor([[10.0, 8, 50, 44], [40, 20, 90, 60]])]

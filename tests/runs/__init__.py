@@ -30,11 +30,11 @@ def as_flags(options):
     return ["--cfg-options", *(f"{key}={value!r}" for key, value in options.items())] if options else []
 
 
-def start(*arguments, env=None, **popen):
-    """`tbx` in a process group of its own, on one thread."""
+def start(*arguments, env=None, script=None, **popen):
+    """`tbx`, or a script, in a process group of its own, on one thread."""
     paths = os.pathsep.join([str(Path(__file__).parents[1]), str(Path(__file__).parents[2])])
     return subprocess.Popen(
-        [sys.executable, "-m", "toolbox", *map(str, arguments)],
+        [sys.executable, *([script] if script else ["-m", "toolbox"]), *map(str, arguments)],
         env={
             **os.environ,
             "PYTHONPATH": paths,
@@ -64,10 +64,10 @@ def start_ranks(count, *arguments, folders=None, slurm=False):
     ]
 
 
-def finish(*processes, status=0):
+def finish(*processes, status=0, timeout=240):
     """Wait for all, check their exit status, and return each one's output and error output."""
     try:
-        outputs = [process.communicate(timeout=240) for process in processes]
+        outputs = [process.communicate(timeout=timeout) for process in processes]
     finally:
         for process in processes:
             process.kill()

@@ -1,0 +1,18 @@
+"""The shipped detectors, narrow enough to take a step in a moment."""
+
+from toolbox.config import load_config, shipped_configs
+
+OTHER_TASKS = ("crnn", "gap_classifier")
+DETECTORS = [name for name, file in sorted(shipped_configs().items()) if file.parent.name not in OTHER_TASKS]
+LITE = [name for name in DETECTORS if name.endswith("_lite")]
+
+
+def narrow(name):
+    """Options that change widths alone, and download nothing."""
+    model = load_config(name)["model"]
+    options = {"model.backbone.base_channels": 8, "model.backbone.init_cfg": None}
+    if model["neck"]["type"] == "FPN":
+        options["model.neck.out_channels"] = 32
+    else:
+        options["model.neck.out_channels"] = [16] * len(model["neck"]["out_channels"])
+    return options | ({"model.roi_head.fc_out_channels": 32} if "roi_head" in model else {})

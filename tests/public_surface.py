@@ -1,0 +1,77 @@
+"""Everything that users' programs may rely on, a line for each. Run it to record additions: make surface"""
+
+import argparse
+import inspect
+from importlib import import_module
+from pathlib import Path
+
+from toolbox import catalogue
+from toolbox.cli import build_parser
+from toolbox.config.keys import DEFAULTS
+from toolbox.plugins import CORE
+
+RECORD = Path(__file__).with_suffix(".txt")
+MODULES = ("toolbox", "toolbox.apis", "toolbox.ops", "toolbox.structures", "toolbox.testing")
+# What plugins subclass or call, as the manual names it.
+FOR_PLUGINS = """
+    errors.ToolboxError errors.InputError arguments.require models.Model models.averaging.share_of_total
+    models.heads.DenseHead models.heads.Candidates models.assigners.Assigner models.assigners.Assignment
+    models.coders.Coder models.samplers.Sampler models.priors.PriorGenerator evaluation.Metric data.tiling.Tiling
+    data.transforms.Transform data.transforms.GeometricTransform data.formats.Format data.formats.FilePerImage
+    data.formats.ImageLabels data.dataset.Dataset
+"""
+
+
+def parameter_lines(name, function):
+    yield name
+    for place, each in enumerate(inspect.signature(function).parameters.values()):
+        position = "by name" if each.kind is each.KEYWORD_ONLY else f"at {place}"
+        default = "" if each.default is each.empty else f" = {each.default!r}"
+        if each.name not in ("self", "cls"):
+            yield f"{name}({each.name}{default if ' at 0x' not in default else ' = ...'}) {position}"
+
+
+def object_lines(name, target):
+    if inspect.isfunction(target):
+        yield from parameter_lines(name, target)
+        return
+    yield name
+    for base in target.__mro__ if inspect.isclass(target) else ():
+        members = dict.fromkeys(vars(base).get("__annotations__", {})) | dict(vars(base))
+        for member, value in members.items() if base.__module__.startswith("toolbox") else ():
+            if member == "__call__" or not member.startswith("_"):
+                yield from object_lines(f"{name}.{member}", value if inspect.isfunction(value) else None)
+
+
+def flag_lines(name, parser):
+    yield name
+    for action in parser._actions:
+        if isinstance(action, argparse._SubParsersAction):
+            for command, inner in action.choices.items():
+                yield from flag_lines(f"{name} {command}", inner)
+        elif not isinstance(action, argparse._HelpAction):
+            for flag in action.option_strings or [action.metavar or action.dest]:
+                yield from (f"{name} {flag} {choice}".rstrip() for choice in ["", *(action.choices or ())])
+
+
+def surface():
+    lines = [*flag_lines("tbx", build_parser()), *(f"config key {key}" for key in DEFAULTS)]
+    exported = [f"{module}.{name}" for module in MODULES for name in import_module(module).__all__]
+    registries = [f"toolbox.registry.{name}" for name in vars(import_module("toolbox.registry")) if name.isupper()]
+    for name in [*exported, *registries, *(f"toolbox.{name}" for name in FOR_PLUGINS.split())]:
+        module, _, member = name.rpartition(".")
+        lines += object_lines(name, getattr(import_module(module), member))
+    for kind in catalogue.kinds():
+        for entry in catalogue.entries(kind):
+            if entry.package == CORE and entry.source.startswith(("toolbox", "torch", "mmengine")):
+                lines.append(f"{kind} {entry.source if kind == 'configs' else entry.name}")
+                if entry.source.startswith("toolbox.") and kind not in ("optimizers", "schedulers"):
+                    own = (argument for argument in entry.arguments if not argument.inferred)
+                    lines += [f"{kind} {entry.name}({a.name}{f' = {a.default}' if a.default else ''})" for a in own]
+    return set(lines)
+
+
+if __name__ == "__main__":
+    # Lines are only ever added. Removing one by hand is a break of users' programs.
+    recorded = set(RECORD.read_text("utf-8").splitlines()) if RECORD.exists() else set()
+    RECORD.write_text("".join(f"{line}\n" for line in sorted(recorded | surface())), "utf-8")
