@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: help install demo test test-long lint
+.PHONY: help install demo test test-long lint site surface
 
 help: ## List these commands
 	@grep -h '^[a-z]*:.*## ' $(MAKEFILE_LIST) | sed 's/:.*## /\t/'
@@ -12,9 +12,9 @@ demo: .venv/installed ## Train a small detector on generated scenes
 	$(BIN)/tbx demo
 
 test: .venv/installed-dev ## Run the tests; TOOLBOX_TEST_DATA adds those on public data
-	$(BIN)/pytest $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 8 --dist loadfile $(ARGS)
 
-test-long: .venv/installed-dev ## Run the soak tests: many kills, flat memory
+test-long: .venv/installed-dev ## Run the slow tests: many kills, flat memory, every export
 	$(BIN)/pytest -m long -s $(ARGS)
 
 lint: .venv/installed-dev ## Check style, types and the import layers
@@ -22,6 +22,12 @@ lint: .venv/installed-dev ## Check style, types and the import layers
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+site: .venv/installed-dev ## Build the manual and the reference into site/
+	$(BIN)/python tools/build_site.py site
+
+surface: .venv/installed-dev ## Record new public names, which later versions must then keep
+	$(BIN)/python tests/public_surface.py
 
 # mmengine asks for the build of OpenCV that needs libGL, which servers and slim containers lack.
 define ensure_opencv

@@ -79,12 +79,12 @@ def in_seconds(config, options=None):
 def sandbox(users_files, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(users_files, tmp_path / "home"))
     monkeypatch.setattr(training, "load_config", in_seconds)
-    before = {registry: set(registry.names()) for registry in KINDS.values()}
+    for registry in KINDS.values():  # what an example registers is forgotten afterwards
+        registry.names()
+        for table in ("_module_dict", "_claims"):
+            monkeypatch.setattr(registry, table, dict(getattr(registry, table, {})), raising=False)
     yield
     sys.modules.pop("my_parts", None)
-    for registry, names in before.items():
-        for name in set(registry.names()) - names:
-            registry.forget(name)
 
 
 def run_python(text, names, trained):
@@ -92,7 +92,9 @@ def run_python(text, names, trained):
     if file := re.match(r"# (\w+\.py)", text):
         Path(file[1]).write_text(text)
     elif "_base_" in assigned or assigned & DEFAULTS.keys():
-        Path("example.py").write_text(text if "_base_" in assigned else f"_base_ = 'toolbox::fcos/fcos_lite.py'\n{text}")
+        Path("example.py").write_text(
+            text if "_base_" in assigned else f"_base_ = 'toolbox::fcos/fcos_lite.py'\n{text}"
+        )
         Recipe(load_config("example.py")).check()
     else:
         exec(text, names)

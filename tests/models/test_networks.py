@@ -14,8 +14,9 @@ from toolbox.models.detectors.selection import Selection
 from toolbox.models.heads import Candidates, FCOSHead, RetinaHead
 from toolbox.models.necks import FPN
 from toolbox.models.preprocessor import ImagePreprocessor
-from toolbox.registry import BACKBONES, HEADS
+from toolbox.registry import BACKBONES
 from toolbox.structures import HORIZONTAL, Targets
+from toolbox.testing import check_head
 
 IMAGES = torch.randn(2, 3, 64, 96, generator=torch.Generator().manual_seed(0))
 
