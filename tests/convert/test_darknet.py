@@ -244,7 +244,8 @@ def test_the_checkpoint_tests_and_its_config_trains_on_other_classes(importing, 
     after = fine_tune(tmp_path / "out_config.py", scenes, tmp_path / "run")
     assert after["facts"]["classes"] == ["circle", "square", "triangle", "star"]
     assert torch.equal(*(w["backbone.layers.2.conv.weight"] for w in (before, after["state_dict"])))
-    assert len(after["state_dict"]["head.convs_pred.0.bias"]) == 2 * (5 + 4)
+    old, new = (w["head.convs_pred.0.weight"].unflatten(0, (2, -1)) for w in (before, after["state_dict"]))
+    assert torch.equal(new[:, [0, 1, 2, 3, 4, 8, 5]], old)  # the box, the objectness, star and circle
 
 
 def test_a_backbones_weights_start_a_run_and_do_not_predict(importing, tmp_path, numbers, scenes):

@@ -39,7 +39,7 @@ def load_fitting(model: Model, classes: Sequence[str], source: str) -> None:
     own = model.state_dict()
     if list(old_classes) != list(classes):
         weights = weights | {
-            name: _by_class_name(weights[name], old_classes, own[name], classes)
+            name: _by_class_name(weights[name], old_classes, own[name], classes, model.rows_before_classes)
             for name in model.per_class_weights()
             if name in weights
         }
@@ -61,13 +61,16 @@ def load_fitting(model: Model, classes: Sequence[str], source: str) -> None:
         logger.warning("%d tensors start afresh: %s", len(fresh), first_few(fresh, 8))
 
 
-def _by_class_name(old: Tensor, old_classes: Sequence[str], fresh: Tensor, classes: Sequence[str]) -> Tensor:
-    """`fresh` with the rows of `old` for the classes that both have. Rows are anchor by anchor, then class."""
-    anchors = len(fresh) // len(classes)
-    if old.shape != (anchors * len(old_classes), *fresh.shape[1:]):
+def _by_class_name(
+    old: Tensor, old_classes: Sequence[str], fresh: Tensor, classes: Sequence[str], shared: int
+) -> Tensor:
+    """`fresh` with the rows of `old` that both have. Rows are anchor by anchor: `shared` ones, then the classes."""
+    anchors = len(fresh) // (shared + len(classes))
+    if old.shape != (anchors * (shared + len(old_classes)), *fresh.shape[1:]):
         return old[:0]  # it differs in more than its classes, so it must not pass for fitting
     rows, old_rows = fresh.cpu().clone().unflatten(0, (anchors, -1)), old.unflatten(0, (anchors, -1))
+    rows[:, :shared] = old_rows[:, :shared]
     for index, name in enumerate(classes):
         if name in old_classes:
-            rows[:, index] = old_rows[:, list(old_classes).index(name)]
+            rows[:, shared + index] = old_rows[:, shared + list(old_classes).index(name)]
     return rows.flatten(0, 1)

@@ -21,6 +21,8 @@ class Model(BaseModel):
 
     size_divisor: int = 1
     """Batches are padded to a multiple of this."""
+    rows_before_classes: int = 0
+    """In `per_class_weights`, the rows of each anchor that belong to no class, such as YOLO's box."""
 
     def init_weights(self) -> None:
         """Load pretrained weights. Only a fresh run calls this, so opening a checkpoint downloads nothing."""

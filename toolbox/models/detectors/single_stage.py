@@ -50,6 +50,7 @@ class SingleStageDetector(Model):
             object_sizes=object_sizes,
             assigner=call_with(_train_cfg, train_cfg or {}, "model.train_cfg"),
         )
+        self.rows_before_classes = getattr(self.head, "rows_before_classes", 0)
         self.select = call_with(Selection, test_cfg or {}, "model.test_cfg", max_objects=max_objects)
 
     def forward(

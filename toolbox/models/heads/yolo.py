@@ -40,6 +40,7 @@ class YOLOV3Head(dense.DenseHead):
     unless a `loss_bbox` takes their place. Losses are sums over an image, averaged over the batch.
     """
 
+    class_layers = ("convs_pred",)
     spans: Tensor  # [levels]: scale_x_y in pixels
 
     def __init__(
@@ -80,6 +81,7 @@ class YOLOV3Head(dense.DenseHead):
             anchor_generator, strides=strides, box_type=box_type, object_sizes=object_sizes
         )
         self.coder = dense.build_coder(bbox_coder or DEFAULT_CODERS[box_type], box_type, ["cells", "boxes"])
+        self.rows_before_classes = self.coder.code_size + 1
         require(loss_bbox or self.coder.reference == "cells", "loss_xy suits only YOLOBBoxCoder. Set a loss_bbox")
         self.loss_cls, self.loss_conf = LOSSES.build(loss_cls), dense.build_sigmoid_loss(loss_conf)
         self.loss_xy, self.loss_wh = dense.build_sigmoid_loss(loss_xy), LOSSES.build(loss_wh)
