@@ -1,25 +1,51 @@
 """One registry for each kind of part. Add to one with `@LOSSES.register_module()`."""
 
-import functools
+import inspect
 import logging
 from collections.abc import Mapping, Sequence
 from importlib import import_module
-from importlib.metadata import entry_points
-from typing import Any
+from typing import Any, NamedTuple
 
 import mmengine.registry
 
 from toolbox.arguments import Section, Spec, call_with, place_of
 from toolbox.errors import InputError, did_you_mean, one_line
+from toolbox.plugins import CORE, Plugin, installed_plugins, plugin_of
 
 logger = logging.getLogger(__name__)
 
 KINDS: dict[str, "Registry"] = {}
 """Every registry, by the name that `tbx list` knows it by."""
 
+_importing: list[Plugin] = []
+
 
 class UnknownTypeError(InputError):
     """A `type` that nothing has registered."""
+
+    kind = name = ""
+
+
+class NameClashError(InputError):
+    """A name that two packages have registered."""
+
+
+class Claim(NamedTuple):
+    """One registration of a name."""
+
+    target: Any
+    module: str  # that registered it
+    plugin: Plugin | None
+    force: bool
+
+    @property
+    def is_core(self) -> bool:
+        return self.module.startswith("toolbox.")
+
+    @property
+    def package(self) -> str:
+        """A distribution or, for a part from `custom_imports`, a module."""
+        return self.plugin.package if self.plugin else CORE if self.is_core else self.module
 
 
 class Registry(mmengine.registry.Registry):
@@ -30,9 +56,10 @@ class Registry(mmengine.registry.Registry):
 
     def __init__(self, name: str, singular: str, location: str, provides: Sequence[str] = ()) -> None:
         super().__init__(name, scope="toolbox")
-        self._singular = singular
+        self.singular = singular
         self._location = location
         self._provides = provides
+        self._claims: dict[str, list[Claim]] = {}
         KINDS[name] = self
 
     def names(self) -> list[str]:
@@ -40,21 +67,31 @@ class Registry(mmengine.registry.Registry):
         return sorted(self.module_dict)
 
     def get(self, key: str) -> Any:
-        self._load()
+        if len(claims := self.claims(key)) > 1:
+            raise self._clash(key, claims)
         return self.module_dict.get(key)
+
+    def claims(self, name: str) -> list[Claim]:
+        """Who has registered `name`, less those that `force` has replaced. More than one is a clash."""
+        self._load()
+        return self._standing(name)
 
     def lookup(self, spec: Spec) -> Any:
         """The class that `spec["type"]` names."""
-        place = place_of(spec, self._singular)
+        place = place_of(spec, self.singular)
         if not isinstance(spec, Mapping) or not isinstance(spec.get("type"), str):
             hint = f"Write dict(type=...) with a name from `tbx list {self.name}`."
             raise InputError(f"{place}: {spec!r} has no 'type'. {hint}")
         target = self.get(spec["type"])
         if target is None:
-            raise UnknownTypeError(
-                f"{place}: {spec['type']!r} is not a registered {self._singular}."
+            broken = " or ".join(sorted({plugin.package for plugin in installed_plugins() if plugin.failure}))
+            error = UnknownTypeError(
+                f"{place}: {spec['type']!r} is not a registered {self.singular}."
                 f"{did_you_mean(spec['type'], self.names())} See `tbx list {self.name}`."
+                + (f" It may be in {broken}, which failed to load." if broken else "")
             )
+            error.kind, error.name = self.name, spec["type"]
+            raise error
         return target
 
     def build(self, cfg: Spec, **inferred: Any) -> Any:
@@ -65,36 +102,96 @@ class Registry(mmengine.registry.Registry):
         part = call_with(target, arguments, place, **inferred)
         if missing := [name for name in self._provides if not hasattr(part, name)]:
             raise InputError(
-                f"{place}: {cfg['type']} has no {' or '.join(missing)}, which a {self._singular} needs."
+                f"{place}: {cfg['type']} has no {' or '.join(missing)}, which a {self.singular} needs."
                 " docs/architecture.md names the base class of each kind."
             )
         return part
 
     def _register_module(self, module: Any, module_name: Any = None, force: bool = False) -> None:
-        # Our own parts come first, so that `force` replaces one and a clash is reported where it is made.
-        if not module.__module__.startswith(("toolbox.", "torch.", "mmengine.")):
-            import_module(self._location)
-        super()._register_module(module, module_name, force)
+        if not callable(module):
+            raise TypeError(f"Only a class or a function can be registered, not {module!r}.")
+        claim = Claim(module, _registering_module(), None, force)
+        if not claim.is_core:
+            import_module(self._location)  # our own parts come first, so that `force` replaces one
+            claim = claim._replace(plugin=plugin_of(claim.module) or (_importing[-1] if _importing else None))
+            if not claim.plugin:
+                _load_plugins()
+        for name in [module_name] if isinstance(module_name, str) else module_name or [module.__name__]:
+            self._add(name, claim)
+
+    def _add(self, name: str, claim: Claim) -> None:
+        # A module that is imported again, or a notebook's cell that is run again, replaces its own part.
+        earlier = [each for each in self._claims.get(name, []) if _definition(each) != _definition(claim)]
+        if claim.force:
+            earlier = [each for each in earlier if claim.plugin and each.package != claim.package]
+        elif earlier and (not claim.plugin or any(each.package == claim.package for each in earlier)):
+            raise self._clash(name, [*earlier, claim])
+        # Between installed packages, the error waits until the name is used: the rest of both still works.
+        self._settle(name, [*earlier, claim])
+        if len(claims := self._standing(name)) > 1:
+            logger.warning("%s", self._clash(name, claims))
+
+    def _withdraw(self, plugin: Plugin) -> None:
+        for name, claims in list(self._claims.items()):
+            if any(claim.plugin is plugin for claim in claims):
+                self._settle(name, [claim for claim in claims if claim.plugin is not plugin])
+
+    def _settle(self, name: str, claims: list[Claim]) -> None:
+        self._claims[name] = claims
+        if claims:
+            self.module_dict[name] = self._standing(name)[0].target
+        else:
+            del self.module_dict[name]
+
+    def _standing(self, name: str) -> list[Claim]:
+        claims = self._claims.get(name, [])
+        return [claim for claim in claims if claim.force] or claims
+
+    def _clash(self, name: str, claims: Sequence[Claim]) -> NameClashError:
+        owners = " and by ".join(
+            claim.module if claim.package == claim.module else f"{claim.package} (in {claim.module})"
+            for claim in claims
+        )
+        return NameClashError(
+            f"The {self.singular} {name!r} is registered by {owners}."
+            " Rename one, uninstall one, or register the one that should win with force=True."
+        )
 
     def _load(self) -> None:
         import_module(self._location)
         _load_plugins()
 
 
-@functools.cache
-def _plugins_to_load() -> list[Any]:
-    return list(entry_points(group="toolbox.plugins"))
+def _registering_module() -> str:
+    """Not the part's own `__module__`, since a package may register another library's class."""
+    frame = inspect.currentframe()
+    while frame and frame.f_globals.get("__name__") in (__name__, mmengine.registry.Registry.__module__):
+        frame = frame.f_back
+    return frame.f_globals.get("__name__", "__main__") if frame else "__main__"
+
+
+def _definition(claim: Claim) -> tuple[str, Any]:
+    return claim.module, getattr(claim.target, "__qualname__", claim.target)
 
 
 def _load_plugins() -> None:
-    # Popping first lets a plugin use the registries while it is being imported.
-    waiting = _plugins_to_load()
-    while waiting:
-        plugin = waiting.pop(0)
+    for plugin in installed_plugins():
+        if plugin.tried:
+            continue
+        plugin.tried = True  # first, which lets a plugin use the registries while it is being imported
+        _importing.append(plugin)
         try:
-            plugin.load()
-        except Exception as error:
-            logger.warning("Plugin %r (%s) failed to load: %s.", plugin.name, plugin.value, one_line(error))
+            plugin.entry.load()
+        except (Exception, SystemExit) as error:
+            plugin.failure = f"{type(error).__name__}: {one_line(error)}"
+            for registry in KINDS.values():
+                registry._withdraw(plugin)
+            logger.warning(
+                'Plugin %r of %s failed to load, so its parts are left out (%s). `python -c "import %s"` shows where.',
+                *(plugin.entry.name, plugin.package, plugin.failure, plugin.module),
+            )
+        finally:
+            _importing.pop()
 
 
 MODELS = Registry("models", "model", "toolbox.models")

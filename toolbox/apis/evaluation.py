@@ -8,6 +8,7 @@ from toolbox.arguments import Spec
 from toolbox.config import apply_overrides, load_config
 from toolbox.engine.checkpoint import Checkpoint
 from toolbox.engine.hardware import choose_device
+from toolbox.engine.provenance import naming_missing_plugins
 from toolbox.engine.recipe import Recipe
 from toolbox.engine.scoring import Scorer, Scores
 from toolbox.logs import logging_to
@@ -46,16 +47,17 @@ class Evaluation:
         self.device = choose_device(device)
         self._recipe: Recipe | None = None
 
-    def open(self, checkpoint: Checkpoint) -> Recipe:
+    def open(self, checkpoint: Checkpoint, source: str) -> Recipe:
         if self._recipe is None:
             self._recipe = Recipe(self._settings(checkpoint))
-            self.scorer = self._recipe.scorer()
-            self._facts = self.scorer.dataset.open_for_testing(checkpoint["facts"], self._recipe.training_dataset())
+            with naming_missing_plugins(checkpoint, source):
+                self.scorer, training = self._recipe.scorer(), self._recipe.training_dataset()
+            self._facts = self.scorer.dataset.open_for_testing(checkpoint["facts"], training)
             self.scorer.cap_samples()
         return self._recipe
 
     def __call__(self, checkpoint: Checkpoint, source: str) -> Scores:
-        recipe = self.open(checkpoint)
+        recipe = self.open(checkpoint, source)
         return self.scorer(restore_model(recipe, checkpoint, self._facts, source, self.device))
 
     def _settings(self, checkpoint: Checkpoint) -> dict[str, Any]:

@@ -16,6 +16,7 @@ from toolbox.data.straightening import least_turned, straighten
 from toolbox.data.tiling import Tiling
 from toolbox.data.transforms import Pipeline
 from toolbox.engine.hardware import choose_device
+from toolbox.engine.provenance import naming_missing_plugins
 from toolbox.engine.recipe import Recipe
 from toolbox.errors import InputError
 from toolbox.inference import Inference, predict_in_tiles
@@ -154,7 +155,8 @@ def load(
     recipe = Recipe(stored_config(content, cfg_options))
     model = restore_model(recipe, content, content["facts"], str(checkpoint), choose_device(device))
     loader, classes = recipe.config["val_dataloader"], content["facts"]["classes"]
-    inference = Inference(model, Pipeline(loader["dataset"]["pipeline"]), loader.get("batch_size", 4))
+    with naming_missing_plugins(content, checkpoint):
+        inference = Inference(model, Pipeline(loader["dataset"]["pipeline"]), loader.get("batch_size", 4))
     tile = recipe.config["val_cfg"].get("tile")
 
     if model.task == "detection":

@@ -1,5 +1,6 @@
 """From a checkpoint to a model that predicts."""
 
+import shlex
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,6 +12,7 @@ from toolbox.config.keys import DEFAULTS
 from toolbox.convert.onnx.files import is_onnx, read_exported
 from toolbox.convert.onnx.runtime import ExportedModel
 from toolbox.engine.checkpoint import Checkpoint, read_checkpoint
+from toolbox.engine.provenance import naming_missing_plugins, warn_of_stand_ins
 from toolbox.engine.recipe import Recipe
 from toolbox.engine.weights import load_all
 from toolbox.errors import InputError
@@ -51,13 +53,14 @@ def restore_model(
         return ExportedModel(checkpoint, source, device)
     try:
         # Building draws first weights, which must not disturb the caller's random numbers.
-        with torch.random.fork_rng(devices=[]):
+        with torch.random.fork_rng(devices=[]), naming_missing_plugins(checkpoint, source):
             model = recipe.model(facts)
     except UnknownTypeError as error:
         imports = (recipe.config["custom_imports"] or {}).get("imports", [])
-        names = " ".join([imports] if isinstance(imports, str) else imports)
+        names = shlex.join([imports] if isinstance(imports, str) else map(str, imports))
         advice = f"If you trust its custom_imports, add `--import {names}`." if names else "Is a plugin missing?"
         raise InputError(f"{source}: {error} {advice}") from error
+    warn_of_stand_ins(checkpoint, recipe.config["model"], source)
     own = model.state_dict()  # a loss that was left out may have had tensors, such as class weights
     load_all(model, {k: v for k, v in checkpoint["state_dict"].items() if k in own or ".loss_" not in k}, source)
     return recipe.environment.place(model, device).eval()

@@ -1,41 +1,59 @@
-"""List the shipped configs and the registered parts."""
+"""List the configs and the registered parts, or show one."""
 
 import argparse
-import ast
-import inspect
 import textwrap
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from toolbox.cli import options
-from toolbox.config import shipped_configs
 from toolbox.errors import InputError, did_you_mean
+from toolbox.logs import printable
+
+if TYPE_CHECKING:
+    from toolbox.catalogue import Entry
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("kind", nargs="?", metavar="KIND", help="such as configs, backbones or losses")
+    parser.add_argument("name", nargs="?", metavar="NAME", help="show this one's description and arguments")
 
 
 def run(args: argparse.Namespace, show: options.Show) -> None:
+    from toolbox import catalogue
     from toolbox.registry import KINDS
 
-    kinds = ["configs", *KINDS]
-    if args.kind is None:
-        for kind in kinds:
-            names = shipped_configs() if kind == "configs" else KINDS[kind].names()
-            show(
-                f"{kind}\n"
-                + textwrap.fill(", ".join(names) or "(none)", 100, initial_indent="  ", subsequent_indent="  ")
-            )
-        return
-
-    wanted = args.kind.lower()
-    kind = next((name for name in (wanted, f"{wanted}s", f"{wanted}es") if name in kinds), "")
-    if not kind:
-        raise InputError(f"There is no kind {args.kind!r}.{did_you_mean(wanted, kinds)} They are: {', '.join(kinds)}.")
-    if kind == "configs":
-        docs = {name: ast.get_docstring(ast.parse(file.read_bytes())) for name, file in shipped_configs().items()}
+    kinds = catalogue.kinds() if args.kind is None else [catalogue.kind_named(args.kind)]
+    listed = {kind: catalogue.entries(kind) for kind in kinds}
+    if args.name is not None:
+        names = [entry.name for entry in listed[kinds[0]]]
+        if args.name not in names:
+            hint = did_you_mean(args.name, names)
+            raise InputError(f"{args.name!r} is not among the {kinds[0]}.{hint} See `tbx list {kinds[0]}`.")
+        listed = {kinds[0]: [entry for entry in listed[kinds[0]] if entry.name == args.name]}
+        show(printable("\n\n".join(_details(entry, kinds[0] in KINDS) for entry in listed[kinds[0]])))
     else:
-        docs = {name: inspect.getdoc(KINDS[kind].get(name)) for name in KINDS[kind].names()}
-    width = max(map(len, docs), default=0)
-    for name, doc in docs.items():
-        summary = " ".join((doc or "").split("\n\n")[0].split()).partition(". ")[0]
-        show(f"{name:<{width}}  {textwrap.shorten(summary, 110, placeholder='...')}".rstrip())
+        for kind, entries in listed.items():
+            rows = [(e.name, e.package, textwrap.shorten(e.summary, 100, placeholder="...")) for e in entries]
+            show(printable(_columns(rows) if args.kind else f"{kind}\n{_columns(rows, '  ')}"))
+    for kind in listed.keys() & KINDS.keys():
+        for entry in listed[kind]:
+            KINDS[kind].get(entry.name)  # raises if two packages have taken the name
+
+
+def _details(entry: "Entry", is_part: bool) -> str:
+    parts = [f"{entry.name}, from {entry.package} ({entry.source})", entry.doc]
+    settable = [
+        (each.name, "required" if each.default is None else f"= {each.default}", each.annotation)
+        for each in entry.arguments
+        if not each.inferred
+    ]
+    if is_part:
+        parts.append(f"Arguments:\n{_columns(settable, '  ')}" if settable else "It has no arguments to set.")
+    if inferred := [each.name for each in entry.arguments if each.inferred]:
+        parts.append(f"Worked out for you: {', '.join(inferred)}.")
+    return "\n\n".join(filter(None, parts))
+
+
+def _columns(rows: Sequence[Sequence[str]], indent: str = "") -> str:
+    widths = [min(max(map(len, column)), 44) for column in zip(*rows, strict=True)]
+    return "\n".join((indent + "  ".join(map(str.ljust, row, widths))).rstrip() for row in rows)

@@ -64,7 +64,7 @@ def run(args: argparse.Namespace, show: options.Show) -> None:
             show(json.dumps(metrics) if args.json else f"{metrics['checkpoint']}\n{metrics_table(metrics)}")
         return
 
-    evaluation.open(checkpoint := read_model(source))
+    evaluation.open(checkpoint := read_model(source), source)
     truth = evaluation.scorer.dataset.truth
     has_boxes = isinstance(truth, Annotations)
     if args.dota_submission and not has_boxes:

@@ -13,6 +13,7 @@ import sys
 import traceback
 import types
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,7 @@ from toolbox.arguments import Spec, call_with, check_kind
 from toolbox.config.keys import DEFAULTS, advice_on
 from toolbox.config.overrides import apply_overrides, merged, plain
 from toolbox.errors import InputError, did_you_mean, one_line
+from toolbox.plugins import installed_plugins
 
 
 def load_config(source: storage.Location | Spec, overrides: Spec | None = None) -> dict[str, Any]:
@@ -74,11 +76,23 @@ def shipped_configs() -> dict[str, Path]:
     return {file.stem: file for file in files if not file.parent.name.startswith("_")}
 
 
+def plugin_configs() -> dict[str, Path]:
+    """The complete recipes of the installed plugins, by `package::path`. No plugin is imported."""
+    found = {}
+    for package in sorted({plugin.top_level for plugin in installed_plugins()} - {"toolbox"}):
+        with suppress(InputError):  # the registry warns of a plugin whose package is gone
+            folder = _configs_of(package)
+            for file in sorted(folder.rglob("*.py")):
+                if not any(part.startswith(("_", ".")) for part in file.relative_to(folder).parts):
+                    found[f"{package}::{file.relative_to(folder).as_posix()}"] = file
+    return found
+
+
 def locate(name: str, beside: str | None = None) -> str:
     """The file that `name` means on the command line or, given the file it is `beside`, in `_base_`."""
     if "::" in name and not storage.is_url(name):
         package, _, relative = name.partition("::")
-        folder = _configs_of(package)
+        folder = _configs_of(package, beside or name)
         if not (folder / relative).is_file():
             known = [f"{package}::{file.relative_to(folder).as_posix()}" for file in folder.rglob("*.py")]
             raise InputError(f"{beside or 'config'}: there is no config {name!r}.{did_you_mean(name, known)}")
@@ -95,17 +109,28 @@ def locate(name: str, beside: str | None = None) -> str:
     if beside:
         hint = did_you_mean(name, [f"toolbox::{f.parent.name}/{f.name}" for f in shipped.values()], 0.5)
         raise InputError(f"{beside}: its base {name!r} does not exist. Paths are relative to the file.{hint}")
-    hint = did_you_mean(Path(name).stem, shipped)
+    others = plugin_configs()
+    matches = [full for full, file in others.items() if file.stem == name]
+    if len(matches) > 1:
+        raise InputError(f"{name}: several plugins have a config of this name. Write {' or '.join(matches)}.")
+    if matches:
+        return str(others[matches[0]])
+    hint = did_you_mean(Path(name).stem, [*shipped, *(file.stem for file in others.values())])
     raise InputError(f"{name}: not a config file, nor the name of a shipped one.{hint} See `tbx list configs`.")
 
 
-def _configs_of(package: str) -> Path:
-    spec = importlib.util.find_spec(package) if package.isidentifier() else None
+def _configs_of(package: str, place: str = "config") -> Path:
+    """`package` is the name that Python imports or, for a plugin, the one that pip knows."""
+    plugins = {plugin.package: plugin.top_level for plugin in installed_plugins()}
+    module = plugins.get(package, package)
+    spec = importlib.util.find_spec(module) if module.isidentifier() and module != "__main__" else None
     if spec is None or not spec.submodule_search_locations:
-        raise InputError(f"{package}::: no package of this name is installed, so its configs cannot be found.")
+        hint = did_you_mean(package, ["toolbox", *plugins.values()], 0.8) or " Install it."
+        raise InputError(f"{place}: no package named {package!r} is installed, so its configs cannot be found.{hint}")
     root = Path(next(iter(spec.submodule_search_locations)))
     # A wheel holds the folder inside the package, and a checkout beside it.
-    return root / "configs" if (root / "configs").is_dir() else root.parent / "configs"
+    in_checkout = module == "toolbox" or any((root.parent / name).is_file() for name in ("pyproject.toml", "setup.py"))
+    return root.parent / "configs" if in_checkout and not (root / "configs").is_dir() else root / "configs"
 
 
 def _read(location: str, inherited: dict[str, Any], children: tuple[str, ...], files: list[str]) -> dict[str, Any]:

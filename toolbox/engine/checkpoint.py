@@ -4,7 +4,7 @@ format_version   1
 state_dict       the weights that predict: the EMA, when it is on
 config           the resolved config
 facts            what the model was told about the data, such as `classes`
-meta             `iter`, `seed` and `toolbox_version`
+meta             `iter`, `seed`, `toolbox_version`, and `plugins`: which package each name that is not ours came from
 training         what resuming needs; absent from best.pth
 """
 

@@ -30,6 +30,7 @@ from toolbox.engine.history import History
 from toolbox.engine.interruption import catching_signals
 from toolbox.engine.loops import TrainLoop, ValLoop
 from toolbox.engine.optim import OptimWrapper, build_optim_wrapper, build_schedulers
+from toolbox.engine.provenance import plugin_parts
 from toolbox.engine.recipe import Recipe
 from toolbox.engine.scoring import Scorer, Scores
 from toolbox.engine.weights import load_all, load_fitting
@@ -184,7 +185,12 @@ class Runner(mmengine.runner.Runner):
             "state_dict": self.inference_model.state_dict(),
             "config": self.recipe.config,
             "facts": self.facts,
-            "meta": {"iter": self.iter, "seed": self.seed, "toolbox_version": toolbox.__version__},
+            "meta": {
+                "iter": self.iter,
+                "seed": self.seed,
+                "toolbox_version": toolbox.__version__,
+                "plugins": plugin_parts(self.recipe.config),
+            },
         }
 
     def save_checkpoint(self, out_dir: str | None = None, filename: str | None = None, **kwargs: Any) -> None:
