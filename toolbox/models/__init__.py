@@ -14,6 +14,7 @@ from toolbox.models import (
     roi_extractors,
     samplers,
 )
+from toolbox.models.averaging import share_of_total
 from toolbox.models.base import Model
 
 __all__ = [
@@ -30,4 +31,5 @@ __all__ = [
     "recognisers",
     "roi_extractors",
     "samplers",
+    "share_of_total",
 ]

@@ -3,7 +3,21 @@
 from toolbox.data.formats import coco, cvat, dota, hrsc, labelme, roboflow, tables, tfrecord, voc, yolo  # noqa: F401
 from toolbox.data.formats.base import Format
 from toolbox.data.formats.choice import open_dataset
+from toolbox.data.formats.documents import number_of, read_xml, text_of
 from toolbox.data.formats.image_labels import ImageLabels
+from toolbox.data.formats.parsing import number, peek
 from toolbox.data.formats.per_image import FilePerImage
 
-__all__ = ["FilePerImage", "Format", "ImageLabels", "coco", "dota", "open_dataset"]
+__all__ = [
+    "FilePerImage",
+    "Format",
+    "ImageLabels",
+    "coco",
+    "dota",
+    "number",
+    "number_of",
+    "open_dataset",
+    "peek",
+    "read_xml",
+    "text_of",
+]

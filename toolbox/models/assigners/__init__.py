@@ -2,9 +2,18 @@
 
 from toolbox.models.assigners.assignment import Assignment, Positives
 from toolbox.models.assigners.atss import ATSSAssigner
-from toolbox.models.assigners.base import Assigner
+from toolbox.models.assigners.base import Assigner, strongest_claims
 from toolbox.models.assigners.fcos import FCOSAssigner
 from toolbox.models.assigners.grid import GridAssigner
 from toolbox.models.assigners.max_iou import MaxIoUAssigner
 
-__all__ = ["ATSSAssigner", "Assigner", "Assignment", "FCOSAssigner", "GridAssigner", "MaxIoUAssigner", "Positives"]
+__all__ = [
+    "ATSSAssigner",
+    "Assigner",
+    "Assignment",
+    "FCOSAssigner",
+    "GridAssigner",
+    "MaxIoUAssigner",
+    "Positives",
+    "strongest_claims",
+]

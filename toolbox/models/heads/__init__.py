@@ -1,7 +1,7 @@
 """Heads predict classes and boxes from the neck's maps."""
 
 from toolbox.models.heads.ctc import CTCHead
-from toolbox.models.heads.dense import Candidates, DenseHead
+from toolbox.models.heads.dense import RARE, Candidates, DenseHead, flatten_levels, predictor, tower
 from toolbox.models.heads.fcos import FCOSHead
 from toolbox.models.heads.gap import GAPHead
 from toolbox.models.heads.retina import RetinaHead
@@ -10,6 +10,7 @@ from toolbox.models.heads.rpn import RPNHead
 from toolbox.models.heads.yolo import YOLOV3Head
 
 __all__ = [
+    "RARE",
     "CTCHead",
     "Candidates",
     "DenseHead",
@@ -19,4 +20,7 @@ __all__ = [
     "RetinaHead",
     "StandardRoIHead",
     "YOLOV3Head",
+    "flatten_levels",
+    "predictor",
+    "tower",
 ]
