@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Generic, Protocol, Self, TypeVar
+from typing import Any, Generic, Protocol, Self, TypeVar
 
 import torch
 from torch import Tensor
@@ -39,5 +39,5 @@ class Batch(Generic[T]):
         self._map(Tensor.share_memory_).matrices.share_memory_()
 
     def _map(self, function: Callable[[Tensor], Tensor]) -> "Batch":
-        targets = None if self.targets is None else self.targets.map(function)
+        targets: Any = None if self.targets is None else self.targets.map(function)
         return replace(self, inputs=function(self.inputs), sizes=function(self.sizes), targets=targets)
