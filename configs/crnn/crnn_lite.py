@@ -27,7 +27,7 @@ val_dataloader = dict(
 val_evaluator = dict(type="TextMetric")
 
 global_batch_size = 16
-train_cfg = dict(max_iters=3000, val_interval=500)
+train_cfg = dict(max_iters=4000, val_interval=500)
 optim_wrapper = dict(
     optimizer=dict(type="AdamW", lr=3e-3, weight_decay=0.05),
     paramwise_cfg=dict(bias_decay_mult=0, norm_decay_mult=0),

@@ -27,5 +27,4 @@ val_dataloader = dict(dataset=dict(pipeline=[dict(type="RescaleToHeight", height
 val_evaluator = dict(headline="accuracy_alnum")
 
 global_batch_size = 24
-train_cfg = dict(max_iters=7000, val_interval=1000)
-default_hooks = dict(checkpoint=dict(interval=1000))
+train_cfg = dict(max_iters=3500)

@@ -1,6 +1,7 @@
 """A character or a blank for each frame."""
 
 import logging
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -16,6 +17,7 @@ from toolbox.structures import Reading, TextTargets
 
 logger = logging.getLogger(__name__)
 
+_BLANK_ODDS = 5  # at the start, against all the characters together
 _WARNINGS = 5
 
 
@@ -36,6 +38,8 @@ class CTCHead(nn.Module):
         self.dropout = nn.Dropout(dropout)
         # Apart, so that the blank keeps its weights when another run's characters are matched by name.
         self.characters, self.blank = nn.Linear(in_channels[-1], len(classes)), nn.Linear(in_channels[-1], 1)
+        # Most frames are blank. A network that must learn that first reads nothing for hundreds of steps.
+        nn.init.constant_(self.blank.bias, math.log(_BLANK_ODDS * len(classes)))
         self.loss_ctc = LOSSES.build(loss_ctc or {"type": "CTCLoss"})
         self._reported: set[str] = set()
 
