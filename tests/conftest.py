@@ -36,9 +36,12 @@ def trained(scenes, tmp_path_factory):
 
 
 @pytest.fixture
-def tbx(capsys):
+def tbx(capsys, tmp_path_factory, monkeypatch):
     """Runs the command line in this process, and returns its status, output and error output."""
     from toolbox.cli import main
+
+    if Path.cwd() == Path(__file__).parents[1]:  # or reports and sheets would land in the checkout
+        monkeypatch.chdir(tmp_path_factory.mktemp("cwd"))
 
     def run(*arguments):
         capsys.readouterr()

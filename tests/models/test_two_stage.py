@@ -1,5 +1,7 @@
+import copy
 import json
 import math
+import pickle
 import re
 from dataclasses import replace
 from pathlib import Path
@@ -237,3 +239,11 @@ def test_the_documented_detector_that_we_do_not_ship_trains(rotated_scenes, tmp_
     run = fit(config, rotated_scenes, tmp_path / "run", 60, {})
     assert run.metrics["AP50"] > 0.5
     assert toolbox.load(run.checkpoint).model.box_type is ROTATED
+
+
+def test_a_copy_of_a_model_predicts_the_same():
+    """The EMA and the exporter make copies, and spawned workers unpickle datasets."""
+    assert [pickle.loads(pickle.dumps(kind)) for kind in (HORIZONTAL, ROTATED)] == [HORIZONTAL, ROTATED]
+    model = Recipe(load_config("oriented_rcnn_lite", SMALL)).model({"classes": ["a"]}).eval()
+    copied, images = copy.deepcopy(model), torch.randn(1, 3, 32, 32)
+    assert torch.equal(copied(images).boxes, model(images).boxes)

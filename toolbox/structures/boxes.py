@@ -51,6 +51,10 @@ class BoxType(ABC):
     def clip(self, boxes: Tensor, size: tuple[int, int]) -> Tensor:
         """Fit boxes to an image of `size` (width, height), as far as the type allows."""
 
+    def __reduce__(self) -> str:
+        """Types are compared by identity, so a copy of a model or a dataset must keep the same one."""
+        return self.name.upper()
+
     def areas(self, boxes: Tensor) -> Tensor:
         return self.sizes(boxes).prod(-1)
 

@@ -3,7 +3,7 @@
 Each of these metadata entries is JSON:
 
 classes         the names that labels index
-preprocessing   `pipeline`, the transforms to apply to an RGB image, and `pad_to`, a multiple to pad its sides to
+preprocessing   `pipeline`, the transforms to apply to an RGB image, and `pad_to`, the multiple that sides are padded to
 toolbox         `format_version`, `task`, the default `score_thr` or `beam_width`, and the checkpoint's
                 `config`, `facts` and `meta`
 """

@@ -27,6 +27,10 @@ class Graph(nn.Module):
         use_stand_ins(self.model)
 
     def prepare(self, images: Tensor, sizes: Tensor) -> dict[str, Any]:
+        # Knowing that the sides are multiples of the stride also spares the exporter most of its algebra.
+        step = self.model.size_divisor
+        below, right = ((side + step - 1) // step * step - side for side in images.shape[1:3])
+        images = nn.functional.pad(images, (0, 0, 0, right, 0, below))
         data = self.model.data_preprocessor(Batch(images, sizes, None, torch.zeros(0), []))
         return {name: value for name, value in data.items() if name != "targets"}
 

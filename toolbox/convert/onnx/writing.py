@@ -49,6 +49,8 @@ def to_onnx(model: Model, size: tuple[int, int], metadata: Mapping[str, str]) ->
     from onnx_ir.passes.common import ClearMetadataAndDocStringPass
 
     ClearMetadataAndDocStringPass()(program.model)  # the exporter's notes hold the paths of source files
+    images = program.model.graph.inputs[0].shape
+    program.rename_axes({str(images[axis]): name for axis, name in ((1, "height"), (2, "width")) if images})
     program.model.metadata_props.update(metadata)
     return program.model_proto.SerializeToString()
 

@@ -87,9 +87,9 @@ def _roi_layer(
     output_size: int | Sequence[Sequence[int]] = 7,
     sampling_ratio: int = 2,
     type: Literal["RoIAlign", "RoIAlignRotated"] = "RoIAlign",
-) -> tuple[list[tuple[int, ...]], int]:
-    sizes = [(output_size,) * 2] if isinstance(output_size, int) else [tuple(size) for size in output_size]
+) -> tuple[list[tuple[int, int]], int]:
+    sizes = [(output_size,) * 2] if isinstance(output_size, int) else output_size
     fitting = sizes and all(len(size) == 2 and min(size) > 0 for size in sizes)
     require(fitting, "output_size is a number above 0, or a list of (rows, columns)")
     require(sampling_ratio >= 0, "sampling_ratio is 0 or more")
-    return sizes, sampling_ratio
+    return [(rows, columns) for rows, columns in sizes], sampling_ratio
