@@ -100,6 +100,7 @@ def test_list_shows_packages_summaries_and_arguments(site, tbx):
     ]
     assert "(plug_a::x/mine.py)" in tbx("list", "configs", "mine")[1]
     assert re.search(r"norm_cfg += None +dict \| None", tbx("list", "necks", "FPN")[1])
+    assert ".. math::" not in tbx("list", "optimizers", "SGD")[1]
     status, _, errors = tbx("list", "losses", "Mien")
     assert status == 2 and "Did you mean 'Mine'?" in errors
 

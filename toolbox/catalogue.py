@@ -96,7 +96,10 @@ def _config_doc(file: Path) -> str:
 
 def _doc(target: Any) -> str:
     """Not `inspect.getdoc`, by which a part without a docstring would be described as `nn.Module` is."""
-    return inspect.cleandoc(target.__doc__ or "")
+    doc = inspect.cleandoc(target.__doc__ or "")
+    # These libraries go on for pages, in markup for their own sites.
+    borrowed = getattr(target, "__module__", "").startswith(("torch.", "mmengine."))
+    return doc.partition("\n\n")[0] if borrowed else doc
 
 
 def _arguments(target: Any, kind: str) -> tuple[Argument, ...]:

@@ -57,7 +57,7 @@ def test_the_examples_a_new_package_and_the_tutorial_install_and_pass_their_test
     script = f"from toolbox.cli import main\ndef test_commands():\n    assert not any(map(main, {commands}))\n"
     Path("test_commands.py").write_text(script)
     tests = ["test_commands.py", *(f"{package}/tests" for package in packages)]
-    output = run(sys.executable, "-m", "pytest", "-rp", "--rootdir=.", *tests, cwd=".", path=[tmp_path / "site", ROOT])
+    output = run(sys.executable, "-m", "pytest", "-rpf", "--rootdir=.", *tests, cwd=".", path=[tmp_path / "site", ROOT])
     assert [each for each in tests if f"\nPASSED {each}" not in output] == [] and "skipped" not in output, output
     assert Path("work/last.pth").exists()
 

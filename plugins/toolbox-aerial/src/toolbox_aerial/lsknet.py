@@ -15,8 +15,9 @@ FIRST_GAIN = 0.01  # of each residual branch, so that a block starts near the id
 
 @BACKBONES.register_module()
 class LSKNet(nn.Module):
-    """At each place it chooses between a near and a far view, since what an object is often shows in its surroundings.
+    """Large selective kernels, which choose at each place between a near and a far view.
 
+    Seen from above, what an object is often shows only in its surroundings.
     A stage has `depths` blocks of `embed_dims` channels. The first has stride 4 and each other
     doubles it. The default sizes are those of LSKNet-T. It starts from random weights.
     """
