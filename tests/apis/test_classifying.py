@@ -12,6 +12,7 @@ from toolbox.config import load_config
 from toolbox.engine.recipe import Recipe
 from toolbox.engine.weights import load_fitting
 from toolbox.errors import InputError
+from toolbox.models.classifiers import ImageClassifier
 from toolbox.structures import ClassTargets
 
 
@@ -100,6 +101,13 @@ def test_options_of_another_task_are_refused(classifier, trained, spots, tbx, tm
         assert (status, output) == (2, "") and message in errors
     with pytest.raises(InputError, match="tile: this is for detectors, and the model is a classifier"):
         toolbox.load(ours)(image, tile=64)
+
+
+@pytest.mark.parametrize("task", ["detection", "segmentation"])
+def test_a_model_that_does_not_say_its_task_or_has_an_unknown_one_is_refused(classifier, monkeypatch, task):
+    monkeypatch.setattr(ImageClassifier, "task", task)
+    with pytest.raises(InputError, match=f"task is '{task}'. To predict, a model sets `task`"):
+        toolbox.load(classifier.checkpoint)
 
 
 def test_then_adds_a_class_to_each_detection_and_changes_nothing_else(classifier, trained, scenes, tbx, tmp_path):

@@ -10,7 +10,6 @@ from PIL import Image
 
 import toolbox
 from toolbox.apis.prediction import DetectionPredictor, TextPredictor
-from toolbox.errors import InputError
 from toolbox.structures import ROTATED, Detections, Reading
 
 PLATE = (56, 22)
@@ -84,11 +83,6 @@ def test_being_sure_of_no_text_does_not_beat_a_reading():
         return reading if (reading := read_stripes(image)).score > 0.5 else Reading("", 1.0)
 
     assert finding([[0.0, 0, 60, 24]], read)(np.rot90(striped("rgb"), 2))[0].then[0].text == "rgb"
-
-
-def test_a_model_of_an_unknown_task_is_refused():
-    with pytest.raises(InputError, match="the model returns a dict"):
-        TextPredictor(Scripted(lambda _: {}), "")(striped("rgb"))
 
 
 SMALL_CRNN = {

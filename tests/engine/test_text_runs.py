@@ -1,4 +1,5 @@
 import json
+import shutil
 from pathlib import Path
 
 import pytest
@@ -8,6 +9,7 @@ from runs import TINY, as_flags, assert_identical, finish, start_ranks, stored
 from runs.probes import Crash
 
 import toolbox
+from toolbox.data.text.fonts import bundled_fonts
 
 TINY_TEXT = str(Path(TINY).with_name("tiny_text.py"))
 EMA = {"type": "EMAHook"}
@@ -22,6 +24,18 @@ def test_with_no_data_it_trains_on_generated_text_and_a_test_repeats_the_validat
     metrics = json.loads(tbx("test", tmp_path / "last.pth", "--json")[1])
     assert list(metrics) == ["accuracy", "accuracy_alnum", "cer"]
     assert metrics == json.loads((tmp_path / "metrics.json").read_text())
+
+
+def test_a_run_that_names_its_files_by_relative_paths_is_tested_and_resumed_from_another_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copy(bundled_fonts()[1], "font.ttf")
+    Path("words.txt").write_text("\n".join(map(str, range(100))))
+    Path("set.txt").write_text("0123456789")
+    files = {"dict_file": "set.txt", "generator": {"words": "words.txt", "fonts": ["font.ttf"]}}
+    run = toolbox.train(TINY_TEXT, None, "work", iters=1, cfg_options={"train_dataloader.dataset": files})
+    monkeypatch.chdir("work")
+    assert toolbox.evaluate("last.pth") == run.metrics
+    assert toolbox.train("config.py", resume=True).metrics == run.metrics
 
 
 def test_a_run_on_a_database_and_generated_words_resumes_exactly_with_other_workers(tmp_path):

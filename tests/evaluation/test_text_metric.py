@@ -6,7 +6,6 @@ from hypothesis import strategies as st
 
 from toolbox.data.text import TextLabels
 from toolbox.evaluation import TextMetric
-from toolbox.evaluation.text import edit_distance
 from toolbox.structures import Reading
 
 
@@ -27,11 +26,12 @@ def test_scores_stay_fractions_and_an_undefined_one_is_none():
 
 
 @given(st.text("abc", max_size=7), st.text("abc", max_size=7))
-def test_edit_distance_agrees_with_its_definition(first, second):
+def test_the_error_rate_counts_the_fewest_edits(first, second):
     @cache
     def fewest(a, b):
         if not a or not b:
             return len(a + b)
         return min(fewest(a[1:], b) + 1, fewest(a, b[1:]) + 1, fewest(a[1:], b[1:]) + (a[0] != b[0]))
 
-    assert edit_distance(first, second) == fewest(first, second)
+    right = "x" * 8  # keeps the rate below its cap
+    assert scores((first, second), (right, right))["cer"] == fewest(first, second) / (len(first) + 8)

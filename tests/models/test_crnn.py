@@ -6,6 +6,7 @@ from itertools import groupby, product
 import numpy as np
 import pytest
 import torch
+from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 from toolbox.config import config_text, load_config, shipped_configs
@@ -15,6 +16,7 @@ from toolbox.engine.recipe import Recipe
 from toolbox.errors import InputError
 from toolbox.models.heads.ctc import CTCHead, CTCOutput
 from toolbox.models.heads.ctc_decoding import beam_search
+from toolbox.models.losses import ctc
 from toolbox.models.necks import BiLSTM
 from toolbox.structures import TextTargets
 
@@ -92,6 +94,22 @@ def test_aaaaa_in_seven_frames_is_counted_and_reported_and_spoils_nothing(caplog
     assert caplog.text.count("needs") == 1 and "'aaaaa' needs 9 frames and its image gives 7" in caplog.text
     assert out.logits.grad.isfinite().all()
     assert [bool(row.any()) for row in out.logits.grad] == [False, True, True]
+
+
+@pytest.mark.parametrize(("deterministic", "expected"), [(False, "cuda"), (True, "cpu")])
+def test_a_deterministic_run_takes_the_loss_off_the_gpu_and_back(monkeypatch, deterministic, expected):
+    devices = set()
+
+    def noting_devices(log_probs, characters, *_, **__):
+        devices.update((log_probs.device.type, characters.device.type))
+        return log_probs.sum((0, 2))
+
+    monkeypatch.setattr(ctc.F, "ctc_loss", noting_devices)
+    monkeypatch.setattr(torch, "are_deterministic_algorithms_enabled", lambda: deterministic)
+    with FakeTensorMode():
+        targets = TextTargets.pad([[0]]).map(lambda values: values.to("cuda"))
+        costs = ctc.text_costs(torch.zeros(1, 4, 3, device="cuda"), torch.tensor([4]), targets)
+    assert costs.is_cuda and devices == {expected}
 
 
 def test_the_neck_equals_torchs_bidirectional_lstm_on_packed_sequences():

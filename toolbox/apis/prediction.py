@@ -23,7 +23,7 @@ from toolbox.inference import Inference, predict_in_tiles
 from toolbox.inference.tiles import ONLY_DETECTORS_TILE
 from toolbox.ops import canonical_rbox
 from toolbox.storage import Location
-from toolbox.structures import ROTATED, Detections, Reading
+from toolbox.structures import ROTATED, Detections
 
 SCORE_THR = 0.3
 
@@ -70,11 +70,6 @@ class TextPredictor(WholeImagePredictor):
     kind = "a text recogniser"
 
     def _result(self, answer: Any, size: tuple[int, int], source: ImageSource) -> TextPrediction:
-        if not isinstance(answer, Reading):
-            raise InputError(
-                f"model.type: the model returns a {type(answer).__name__}. To predict, it must be a detector with"
-                " `select`, an ImageClassifier, or return a Reading."
-            )
         return TextPrediction(answer.text, answer.score, size=size, source=source)
 
     def in_boxes(self, image: np.ndarray, boxes: np.ndarray) -> list[TextPrediction]:
@@ -159,6 +154,11 @@ def load(
         inference = Inference(model, Pipeline(loader["dataset"]["pipeline"]), loader.get("batch_size", 4))
     tile = recipe.config["val_cfg"].get("tile")
 
+    if not (hasattr(model, "select") if model.task == "detection" else model.task in ("text", "classification")):
+        raise InputError(
+            f"{checkpoint}: its model's task is {model.task!r}. To predict, a model sets `task` to 'text' or"
+            " 'classification', or is a detector with `select`."
+        )
     if model.task == "detection":
         second = None if then is None else _second_model(then, device)
         ids, tiling = content["facts"].get("category_ids", ()), call_with(Tiling, tile) if tile else None

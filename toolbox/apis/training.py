@@ -146,12 +146,17 @@ def _follow_training_data(settings: dict[str, Any]) -> dict[str, Any]:
 
 def _with_absolute_paths(settings: dict[str, Any]) -> dict[str, Any]:
     """So that the stored config runs from any folder."""
-    for key in ("train_dataloader.dataset.data_root", "val_dataloader.dataset.data_root", "load_from"):
+    fonts, in_dataset = "generator.fonts", ("data_root", "dict_file", "generator.words")
+    keys = [f"train_dataloader.dataset.{key}" for key in (*in_dataset, fonts)]
+    for key in (*keys, "val_dataloader.dataset.data_root", "load_from"):
         value: Any = settings
         for step in key.split("."):
             value = value.get(step) if isinstance(value, dict) else None
         if isinstance(value, str):
             settings = apply_overrides(settings, {key: storage.absolute(value)})
+        elif key.endswith(fonts) and isinstance(value, list | tuple):  # a list of words, though, holds no paths
+            places = [storage.absolute(place) if isinstance(place, str) else place for place in value]
+            settings = apply_overrides(settings, {key: places})
     return settings
 
 

@@ -1,8 +1,6 @@
 """Images with boxes, from any format that we can read."""
 
-import hashlib
 import logging
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Self
@@ -21,7 +19,8 @@ from toolbox.data.images import read_image
 from toolbox.data.object_sizes import object_sizes
 from toolbox.data.sample import Sample, Size
 from toolbox.data.seeding import Draw
-from toolbox.data.splits import HELD_OUT, read_split, training_splits
+from toolbox.data.split_rules import same_place
+from toolbox.data.splits import BoxSplits, checkpoint_split, training_splits
 from toolbox.data.transforms import Pipeline
 from toolbox.errors import InputError
 from toolbox.registry import DATASETS
@@ -49,12 +48,7 @@ class DetectionDataset(Dataset):
         filter_cfg: Spec | None = None,
         box_type: BoxType = HORIZONTAL,
     ) -> None:
-        self.pipeline, self.data_root, self.split, self.box_type = (
-            Pipeline(pipeline),
-            data_root,
-            split,
-            box_type,
-        )
+        self.pipeline, self.data_root, self.split, self.box_type = Pipeline(pipeline), data_root, split, box_type
         self.classes = call_with(_metainfo, metainfo or {}, "metainfo")
         self.filter = call_with(TrainingFilter, filter_cfg or {}, "filter_cfg")
 
@@ -73,23 +67,14 @@ class DetectionDataset(Dataset):
         facts: dict[str, Any] = {"classes": list(train.classes), "max_objects": int(most)}
         facts["object_sizes"] = object_sizes(self.truth, self.pipeline)
         facts["category_ids"] = train.category_ids.tolist()
-        if validation.truth.split == HELD_OUT:
-            facts["held_out_from"] = _fingerprint(train, validation.truth)
-        return facts
+        return facts | BoxSplits.facts(train, validation.truth)
 
     def open_for_testing(self, facts: Mapping[str, Any], training: Self) -> dict[str, Any]:
         root = self.data_root or training.data_root
         if root is None:
             raise InputError("There is no data to test on. Name it with --data PATH.")
-        same_data = training.data_root and storage.absolute(root) == storage.absolute(training.data_root)
-        path, split = storage.local_dataset(root), self.split
-        if same_data and split in (None, HELD_OUT):  # whatever training validated on
-            truth = training_splits(path, training.split, split, classes=training.classes)[1]
-            self.truth = truth.with_classes(facts["classes"])
-        else:
-            self.truth = read_split(path, split, classes=facts["classes"])
-            if split is None and _fingerprint(self.truth) == facts.get("held_out_from"):  # the same, from elsewhere
-                self.truth = read_split(path, HELD_OUT, classes=facts["classes"])
+        same_data = same_place(root, training.data_root)
+        self.truth = checkpoint_split(storage.local_dataset(root), self.split, facts, same_data, training.split)
         logger.info("Testing on split %r of %s: %d images", self.truth.split, root, len(self))
         return {**facts, "max_objects": max(facts.get("max_objects", 0), int(self.truth.counts.max()))}
 
@@ -139,12 +124,6 @@ class DetectionDataset(Dataset):
 
     def blank_result(self) -> Detections:
         return Detections(torch.zeros(0, self.box_type.dim), torch.zeros(0), torch.zeros(0, dtype=torch.long))
-
-
-def _fingerprint(*parts: Annotations) -> str:
-    """Recognises a set of images by their names, wherever it has been moved."""
-    names = sorted(os.path.basename(path) for part in parts for path in part.paths.tolist())
-    return hashlib.sha256(repr(names).encode()).hexdigest()
 
 
 def _metainfo(classes: Sequence[str] | None = None) -> list[str] | None:

@@ -1,25 +1,38 @@
 """From a dataset's path and a split's name to labels that are ready to train on or to score."""
 
-import hashlib
 import logging
 import os
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import reduce
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from toolbox.data.annotations import Annotations
 from toolbox.data.formats import Format, open_dataset
 from toolbox.data.headers import reconcile
+from toolbox.data.split_rules import Splits
 from toolbox.errors import InputError, did_you_mean, first_few
 
 logger = logging.getLogger(__name__)
 
-HELD_OUT = "held-out"
-_VALIDATION = ("val", "valid", "validation")
+
+class BoxSplits(Splits[Annotations]):
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.dataset = open_dataset(path)
+        super().__init__(self.dataset.path, self.dataset.splits, self.dataset.aliases)
+
+    def read(self, name: str) -> Annotations:
+        return self.dataset.read(name)
+
+    def join(self, parts: Sequence[Annotations]) -> Annotations:
+        classes = all_classes(self.dataset, parts)
+        joined = reduce(Annotations.followed_by, (part.with_classes(classes) for part in parts))
+        ids = joined.category_ids if self.dataset.lists_classes else tuple(range(1, len(classes) + 1))
+        return replace(joined, source=self.path, category_ids=ids)
 
 
 def split_names(path: str | os.PathLike[str]) -> list[str]:
@@ -44,21 +57,26 @@ def read_split(
         subset: Whether a person wrote `classes`, so that a name which the dataset lacks is a mistake.
         need_images: Whether a missing or unreadable image is an error.
     """
-    dataset = open_dataset(path)
-    if split == HELD_OUT and not _find(dataset, HELD_OUT):
-        annotations = _hold_out(_read(dataset, _split_to_train(dataset, "--split"), "--split"))[1]
-    else:
-        annotations = _read(dataset, split or _split_to_score(dataset, "--split"), "--split")
+    splits = BoxSplits(path)
+    annotations = splits.for_scoring(split)
     if classes is not None:
         if subset:
-            _check_subset(classes, annotations.classes, dataset)
-        elif len(annotations.labels) and not set(classes) & set(annotations.classes):
-            raise InputError(
-                f"{dataset.path}: the data's classes ({first_few(annotations.classes)}) include none of the"
-                f" model's ({first_few(classes)}). Classes match by name; check --data."
-            )
+            _check_subset(classes, annotations.classes, splits.dataset)
+        else:
+            _check_shared(classes, annotations, splits.path)
         annotations = _select(annotations, classes)
     return reconcile(annotations, need_images)
+
+
+def checkpoint_split(
+    path: str | os.PathLike[str], split: str | None, facts: Mapping[str, Any], same_data: bool, train_split: str | None
+) -> Annotations:
+    """The labels to score a checkpoint on, by its classes. See `Splits.for_checkpoint`."""
+    splits = BoxSplits(path)
+    annotations = splits.for_checkpoint(split, facts, same_data, train_split)
+    if not same_data:
+        _check_shared(facts["classes"], annotations, splits.path)
+    return reconcile(_select(annotations, facts["classes"]), need_images=True)
 
 
 def training_splits(
@@ -74,30 +92,10 @@ def training_splits(
     Without a validation split, a fixed tenth of the training images becomes one named `held-out`.
     `val_path` is another dataset to validate on; `classes` is a subset that a person wrote.
     """
-    dataset = open_dataset(path)
-    train = _read(dataset, train_split or _split_to_train(dataset, "--train-split"), "--train-split")
-    if val_path is None or Path(val_path) == Path(path):
-        val_dataset = dataset
-        val_split = val_split or (_find(dataset, "val") if len(dataset.splits) > 1 else None)
-    else:
-        val_dataset = open_dataset(val_path)
-        val_split = val_split or _split_to_score(val_dataset, "--val-split")
-
-    if val_split is None or (val_split == HELD_OUT and not _find(val_dataset, HELD_OUT)):
-        train, val = _hold_out(train)
-        logger.info(
-            "%s has no validation split, so a fixed tenth of %r is held out: %d image(s), leaving %d.",
-            *(dataset.path, train.split, len(val), len(train)),
-        )
-    else:
-        val = _read(val_dataset, val_split, "--val-split")
-    if shared := _shared_images(train, val):
-        logger.warning(
-            "%d of the %d validation images (%r) overlap the training images (%r), so validation scores will"
-            " be too high. Choose other splits with --train-split or --val-split.",
-            *(shared, len(val), val.split, train.split),
-        )
-
+    splits = BoxSplits(path)
+    elsewhere = None if val_path is None or Path(val_path) == Path(path) else BoxSplits(val_path)
+    train, val = splits.for_training(train_split, val_split, elsewhere)
+    dataset = splits.dataset
     known = all_classes(dataset, [train, val])
     if classes is not None:
         _check_subset(classes, known, dataset)
@@ -110,87 +108,17 @@ def training_splits(
     return reconcile(train, need_images=True), reconcile(val, need_images=True)
 
 
-def _find(dataset: Format, name: str) -> str | None:
-    """The split that `name` means: letter case aside, and with any word for validation."""
-    if name in dataset.splits:
-        return name
-    known = {split.lower(): split for split in dataset.splits}
-    known = {alias.lower(): split for alias, split in dataset.aliases.items()} | known
-    wanted = [name.lower(), *(_VALIDATION if name.lower() in _VALIDATION else ())]
-    return next((known[word] for word in wanted if word in known), None)
-
-
-def _only_split(dataset: Format) -> str | None:
-    return next(iter(dataset.splits)) if len(dataset.splits) == 1 else None
-
-
-def _split_to_train(dataset: Format, flag: str) -> str:
-    name = _find(dataset, "train") or _find(dataset, "trainval") or _only_split(dataset)
-    if name is None:
-        raise InputError(f"{dataset.path} has no split 'train'. {_choices(dataset, flag)}")
-    return name
-
-
-def _split_to_score(dataset: Format, flag: str) -> str:
-    name = _find(dataset, "val") or _only_split(dataset) or _find(dataset, "test")
-    if name is None:
-        raise InputError(f"{dataset.path} has no split 'val' or 'test'. {_choices(dataset, flag)}")
-    return name
-
-
-def _choices(dataset: Format, flag: str) -> str:
-    return f"Give {flag} one of these, or several joined by '+': {first_few(dataset.splits, 20)}."
-
-
-def _read(dataset: Format, split: str, flag: str) -> Annotations:
-    names = []
-    for asked in [split] if _find(dataset, split) else split.split("+"):
-        name = _find(dataset, asked.strip())
-        if name is None:
-            hint = did_you_mean(asked, dataset.splits)
-            raise InputError(f"{dataset.path} has no split {asked!r}.{hint} {_choices(dataset, flag)}")
-        names.append(name)
-    parts = [dataset.read(name) for name in dict.fromkeys(names)]
-    annotations = parts[0] if len(parts) == 1 else _join(dataset, parts)
-    if not len(annotations):
-        raise InputError(f"{dataset.path}: split {split!r} has no images. {_choices(dataset, flag)}")
-    return annotations
-
-
-def _join(dataset: Format, parts: list[Annotations]) -> Annotations:
-    classes = all_classes(dataset, parts)
-    distinct: list[Annotations] = []
-    seen: set[str] = set()
-    for part in parts:
-        paths = part.paths.tolist()
-        new = [image for image, path in enumerate(paths) if path not in seen]
-        if repeats := len(part) - len(new):
-            logger.warning("%d image(s) of %r are in an earlier split too, and count once.", repeats, part.split)
-        distinct.append(part.take_images(new).with_classes(classes))
-        seen.update(paths)
-    joined = replace(reduce(Annotations.followed_by, distinct), source=dataset.path)
-    return joined if dataset.lists_classes else replace(joined, category_ids=tuple(range(1, len(classes) + 1)))
-
-
-def _hold_out(annotations: Annotations) -> tuple[Annotations, Annotations]:
-    """Nine tenths and a tenth, chosen by a hash of each file's name so that nothing else can move them."""
-    paths = annotations.paths.tolist()
-    keys = [(hashlib.sha256(Path(path).stem.encode()).digest(), path) for path in paths]
-    ranked = sorted(range(len(paths)), key=keys.__getitem__)
-    tenth = max(1, len(paths) // 10)
-    # A lone image serves as both, which the overlap warning then reports.
-    kept, held = sorted(ranked[tenth:]) or ranked, sorted(ranked[:tenth])
-    return annotations.take_images(kept), replace(annotations.take_images(held), split=HELD_OUT)
-
-
-def _shared_images(train: Annotations, val: Annotations) -> int:
-    trained_on = set(train.paths.tolist())
-    return sum(path in trained_on for path in val.paths.tolist())
-
-
 def all_classes(dataset: Format, parts: Sequence[Annotations]) -> list[str]:
     names = list(dict.fromkeys(name for part in parts for name in part.classes))
     return names if dataset.lists_classes else sorted(names)
+
+
+def _check_shared(classes: Sequence[str], annotations: Annotations, path: Path) -> None:
+    if len(annotations.labels) and not set(classes) & set(annotations.classes):
+        raise InputError(
+            f"{path}: the data's classes ({first_few(annotations.classes)}) include none of the"
+            f" model's ({first_few(classes)}). Classes match by name; check --data."
+        )
 
 
 def _check_subset(classes: Sequence[str], found: Sequence[str], dataset: Format) -> None:

@@ -4,6 +4,8 @@ import unicodedata
 from collections.abc import Sequence
 from typing import Any, Literal
 
+from rapidfuzz.distance import Levenshtein
+
 from toolbox.data.text import TextLabels
 from toolbox.evaluation.metrics import Metric
 from toolbox.registry import METRICS
@@ -24,23 +26,12 @@ class TextMetric(Metric):
         read = [unicodedata.normalize("NFC", reading.text) for reading in predictions]
         pairs = list(zip(truth.texts.tolist(), read, strict=True))
         characters = sum(len(true) for true, _ in pairs)
+        edits = sum(Levenshtein.distance(*pair) for pair in pairs)
         return {
             "accuracy": sum(true == text for true, text in pairs) / len(pairs) if pairs else None,
             "accuracy_alnum": sum(_alnum(true) == _alnum(text) for true, text in pairs) / len(pairs) if pairs else None,
-            "cer": min(sum(edit_distance(*pair) for pair in pairs) / characters, 1.0) if characters else None,
+            "cer": min(edits / characters, 1.0) if characters else None,
         }
-
-
-def edit_distance(first: str, second: str) -> int:
-    """The fewest insertions, deletions and replacements of a character that turn one into the other."""
-    if first == second:
-        return 0
-    row = list(range(len(second) + 1))
-    for done, own in enumerate(first, 1):
-        above, row = row, [done]
-        for column, other in enumerate(second):
-            row.append(min(row[-1] + 1, above[column + 1] + 1, above[column] + (own != other)))
-    return row[-1]
 
 
 def _alnum(text: str) -> str:

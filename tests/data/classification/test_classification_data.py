@@ -49,6 +49,14 @@ def test_split_folders_share_one_list_of_classes(tmp_path):
         opened(tmp_path, "tset")
 
 
+def test_training_and_testing_name_splits_and_the_same_files_are_always_held_out(tmp_path):
+    write_spots(tmp_path, {"training/red": 20, "training/blue": 10, "Testing/red": 1})
+    train, val, facts = opened(tmp_path)
+    held = [os.path.relpath(path, tmp_path / "training") for path in val.truth.paths]
+    assert (train.truth.split, held) == ("training", ["blue/9.png", "red/8.png", "red/9.png"])
+    assert for_testing(facts, tmp_path, tmp_path, "test").split == "Testing"
+
+
 def test_a_class_may_be_named_train_and_loose_images_are_reported(tmp_path, caplog):
     write_spots(tmp_path, {"red": 2, "blue": 2})
     (tmp_path / "red").rename(tmp_path / "train")

@@ -5,7 +5,7 @@ import shutil
 import numpy as np
 import pytest
 import torch
-from data.text.written import write_list
+from data.text.written import write_database, write_list
 
 from toolbox.data.loader import TrainBatches
 from toolbox.data.sample import Sample
@@ -88,6 +88,13 @@ def test_moved_data_is_tested_on_the_same_held_out_tenth(tmp_path):
     assert moved.truth.texts.tolist() == val.truth.texts.tolist() and len(val) == 2
 
 
+def test_another_database_of_the_same_length_is_not_taken_for_the_moved_one(tmp_path):
+    train, _, facts = opened(write_database(tmp_path / "first", ["ab"] * 20))
+    other = TextDataset(RESIZE, str(write_database(tmp_path / "second", ["ba"] * 20)))
+    other.open_for_testing(facts, train)
+    assert len(other) == 20
+
+
 def test_a_generated_batch_depends_only_on_the_seed_and_the_iteration():
     train, _, _ = opened(pipeline=AUGMENT, generator=generating(clutter=0.5))
     expected = [batches(train)[iteration][0] for iteration in range(3)][-1]
@@ -126,12 +133,14 @@ def test_the_validation_images_are_the_same_when_a_checkpoint_is_tested():
     assert {len(text) for text in texts_of(train, 100)} == {4, 5, 6}
 
 
-def test_generated_words_are_mixed_in_by_their_share_and_never_come_from_validation(tmp_path):
+def test_generated_words_are_mixed_in_by_their_share_and_never_come_from_validation(tmp_path, caplog):
     write_list(tmp_path / "val.txt", ["tac"])
     train, _, _ = opened(write_list(tmp_path / "train.txt", ["cat", "act"] * 2), generator=generating(share=0.75))
     assert [train.name(index) == "generated text" for index in range(len(train))] == [False] * 4 + [True] * 12
     assert set(texts_of(train, 100)) == {"cat", "act"}
+    assert "unused" not in caplog.text
     assert len(opened(tmp_path, generator=generating())[0]) == 4
+    assert "words and fonts go unused" in caplog.text
 
 
 def test_the_users_words_set_the_characters_and_a_font_is_used_only_for_what_it_has(tmp_path, caplog):

@@ -11,7 +11,6 @@ from hypothesis import strategies as st
 from toolbox.data.text import text_splits
 from toolbox.data.text.lists import read_list
 from toolbox.data.text.sources import open_source
-from toolbox.data.text.splits import read_split, training_splits
 from toolbox.data.text.stored import stored_sizes
 from toolbox.errors import InputError
 
@@ -106,7 +105,7 @@ def test_splits_are_found_by_the_names_of_lists_or_folders(tmp_path, train, val)
     write_list(tmp_path / train, ["a", "b"])
     write_list(tmp_path / val, ["c"])
     (tmp_path / "README.txt").write_text("Words.")
-    found = training_splits(open_source(tmp_path), None, None)
+    found = open_source(tmp_path).for_training()
     assert [labels.texts.tolist() for labels in found] == [["a", "b"], ["c"]]
 
 
@@ -114,7 +113,7 @@ def test_an_empty_training_list_is_reported_and_validation_is_not_trained_on(tmp
     write_list(tmp_path / "val.txt", ["c"])
     (tmp_path / "train.txt").touch()
     with pytest.raises(InputError, match="split 'train' has no images"):
-        training_splits(open_source(tmp_path), None, None)
+        open_source(tmp_path).for_training()
 
 
 def test_one_list_in_two_formats_is_not_counted_twice(tmp_path):
@@ -126,29 +125,37 @@ def test_one_list_in_two_formats_is_not_counted_twice(tmp_path):
 def test_a_tenth_is_held_out_whatever_the_order_and_splits_can_be_chosen_and_joined(tmp_path, caplog):
     write_list(tmp_path / "train.txt", [f"w{number}" for number in range(30)])
     write_list(tmp_path / "test.txt", ["t"])
-    train, val = training_splits(open_source(tmp_path), None, None)
+    train, val = open_source(tmp_path).for_training()
     assert (len(train), len(val), val.split) == (27, 3, "held-out")
     assert not set(train.texts) & set(val.texts)
     (tmp_path / "train.txt").write_text("\n".join((tmp_path / "train.txt").read_text().splitlines()[::-1]))
-    assert set(read_split(open_source(tmp_path), "held-out").texts) == set(val.texts)
+    assert set(open_source(tmp_path).for_scoring("held-out").texts) == set(val.texts)
 
-    assert len(training_splits(open_source(tmp_path), "train+test", "test")[0]) == 31
+    assert len(open_source(tmp_path).for_training("train+test", "test")[0]) == 31
     assert "1 of the 1 validation images ('test') overlap" in caplog.text
     with pytest.raises(InputError, match="no split 'tset'. Did you mean 'test'"):
-        read_split(open_source(tmp_path), "tset")
+        open_source(tmp_path).for_scoring("tset")
+
+
+def test_an_image_in_two_joined_lists_counts_once(tmp_path, caplog):
+    write_list(tmp_path / "train.txt", ["a", "b"])
+    (tmp_path / "val.txt").write_text("train/1.png b\nother.png c\n")
+    joined = open_source(tmp_path).for_scoring("train+val")
+    assert (joined.split, joined.texts.tolist()) == ("train+val", ["a", "b", "c"])
+    assert "1 image(s) of 'val'" in caplog.text
 
 
 def test_file_names_are_texts_unless_other_labels_are_in_sight(tmp_path):
     write_images(tmp_path, "train/ab c_1.png", "train/deep/É_2.jpg", "val/3.5_3.png")
     assert text_splits(tmp_path) is None
-    assert read_split(open_source(tmp_path), "train").texts.tolist() == ["ab c_1", "É_2"]
+    assert open_source(tmp_path).for_scoring("train").texts.tolist() == ["ab c_1", "É_2"]
 
     (tmp_path / "boxes.json").write_text("{}")
     with pytest.raises(InputError, match=r"boxes\.json may hold labels.*name_pattern"):
         open_source(tmp_path)
-    assert read_split(open_source(tmp_path, r"(.*)_\d+"), "train+val").texts.tolist() == ["ab c", "É", "3.5"]
+    assert open_source(tmp_path, r"(.*)_\d+").for_scoring("train+val").texts.tolist() == ["ab c", "É", "3.5"]
     with pytest.raises(InputError, match=r"3\.5_3\.png: its name does not fit"):
-        read_split(open_source(tmp_path, r"(\d+)"), "val")
+        open_source(tmp_path, r"(\d+)").for_scoring("val")
 
 
 def test_detection_data_is_not_taken_for_text(scenes):
@@ -164,7 +171,7 @@ def test_nested_databases_are_splits_alone_and_together(tmp_path):
     assert contents(tmp_path) == {"training": ["a", "É b", "c"], "validation": ["d"]}
     assert contents(tmp_path / "validation") == contents(tmp_path / "validation/data.mdb") == {"all": ["d"]}
 
-    train, val = training_splits(open_source(tmp_path), "training/MJ", None)
+    train, val = open_source(tmp_path).for_training("training/MJ", None)
     assert (len(train), len(val)) == (2, 1)
     assert stored_sizes(train).tolist() == [[41, 16], [42, 16]]
     assert (train.image(1) == 2).all()

@@ -1,8 +1,6 @@
 """The dataset that a classifier's config names."""
 
-import hashlib
 import logging
-import os
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
@@ -20,7 +18,7 @@ from toolbox.data.detection import DetectionDataset
 from toolbox.data.folders import listing
 from toolbox.data.sample import Sample, Size
 from toolbox.data.seeding import Draw
-from toolbox.data.splits import HELD_OUT
+from toolbox.data.split_rules import same_place
 from toolbox.data.transforms import Pipeline
 from toolbox.errors import InputError, did_you_mean, first_few
 from toolbox.registry import DATASETS, FORMATS
@@ -71,9 +69,7 @@ class ClassificationDataset(Dataset):
         if folders:
             train, val = folders.for_training(self.split, validation.split, elsewhere)
             classes = self._chosen_classes(folders, validation)
-            facts: dict[str, Any] = {"classes": classes}
-            if val.split == HELD_OUT:
-                facts["held_out_from"] = _fingerprint(train, val)
+            facts = {"classes": classes, **folders.facts(train, val)}
             train, val = with_classes(train, classes), with_classes(val, classes)
         else:
             facts = self._objects.open_for_training(validation._objects)
@@ -105,13 +101,7 @@ class ClassificationDataset(Dataset):
             self._objects.open_for_testing(facts, training._objects)
             self._use(ClassLabels.of_objects(self._objects.truth))
             return dict(facts)
-        same_data = training.data_root and storage.absolute(root) == storage.absolute(training.data_root)
-        if same_data and self.split in (None, HELD_OUT):  # whatever training validated on
-            truth = folders.for_training(training.split, self.split)[1]
-        else:
-            truth = folders.for_testing(self.split)
-            if self.split is None and _fingerprint(truth) == facts.get("held_out_from"):  # the same, from elsewhere
-                truth = folders.for_testing(HELD_OUT)
+        truth = folders.for_checkpoint(self.split, facts, same_place(root, training.data_root), training.split)
         self._use(with_classes(truth, facts["classes"]))
         logger.info("Testing on split %r of %s: %d images", truth.split, root, len(self))
         return dict(facts)
@@ -125,7 +115,7 @@ class ClassificationDataset(Dataset):
         return len(self.truth)
 
     def keep(self, indices: Sequence[int]) -> None:
-        self._use(self.truth.take(indices))
+        self._use(self.truth.take_images(indices))
 
     def groups(self) -> np.ndarray:
         # Shape goes with class, and batches of one shape would skew batch norm.
@@ -167,9 +157,3 @@ def _class_folders(root: str) -> ClassFolders | None:
             " in CLASS/ or SPLIT/CLASS/ folders, or give --data a detection dataset."
         )
     return None
-
-
-def _fingerprint(*parts: ClassLabels) -> str:
-    """Recognises a set of images by their paths within the dataset, wherever it has been moved."""
-    names = sorted(os.path.relpath(path, part.source) for part in parts for path in part.paths.tolist())
-    return hashlib.sha256(repr(names).encode()).hexdigest()

@@ -48,7 +48,7 @@ class ClassLabels:
         usable = np.flatnonzero(~(empty | truth.ignored))
         if not len(usable):
             raise InputError(f"{where}: there is no object to classify. Choose another split.")
-        return ClassLabels(truth.source, truth.split, truth.classes, paths, truth.labels, boxes).take(usable)
+        return ClassLabels(truth.source, truth.split, truth.classes, paths, truth.labels, boxes).take_images(usable)
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -66,7 +66,7 @@ class ClassLabels:
         """`image(index)`, from the pixels of its file."""
         return whole if self.boxes is None else straighten(whole, self.boxes[index])
 
-    def take(self, indices: np.ndarray | Sequence[int]) -> "ClassLabels":
+    def take_images(self, indices: np.ndarray | Sequence[int]) -> "ClassLabels":
         chosen = np.asarray(indices, np.int64)
         boxes = None if self.boxes is None else self.boxes[chosen]
         return replace(self, paths=self.paths[chosen], labels=self.labels[chosen], boxes=boxes)

@@ -13,15 +13,13 @@ from toolbox import storage
 from toolbox.arguments import Spec, call_with, require
 from toolbox.data.collate import collate_images
 from toolbox.data.dataset import Dataset
-from toolbox.data.detection import _fingerprint
 from toolbox.data.sample import Sample, Size
 from toolbox.data.seeding import Draw
-from toolbox.data.splits import HELD_OUT
+from toolbox.data.split_rules import same_place
 from toolbox.data.text.characters import CharacterSet, LetterCase, in_case, read_characters
 from toolbox.data.text.generator import DEFAULT_CHARACTERS, HEIGHT, SLOTS, GeneratorSettings, TextGenerator
 from toolbox.data.text.labels import TextLabels
 from toolbox.data.text.sources import TextSource, open_source
-from toolbox.data.text.splits import read_split, training_splits
 from toolbox.data.text.stored import stored_sizes
 from toolbox.data.text.wording import Side
 from toolbox.data.transforms import Pipeline
@@ -91,13 +89,7 @@ class TextDataset(Dataset):
         root = self.data_root or training.data_root
         if root is not None:
             source = self._source(root, training)
-            same_data = training.data_root and storage.absolute(root) == storage.absolute(training.data_root)
-            if same_data and self.split in (None, HELD_OUT):  # whatever training validated on
-                truth = training_splits(source, training.split, self.split)[1]
-            else:
-                truth = read_split(source, self.split)
-                if self.split is None and _fingerprint(truth) == facts.get("held_out_from"):  # the same, from elsewhere
-                    truth = read_split(source, HELD_OUT)
+            truth = source.for_checkpoint(self.split, facts, same_place(root, training.data_root), training.split)
             self._validate_on(truth, stored_sizes(truth), characters)
         elif training.settings is None or self.split not in (None, "val"):
             raise InputError("There is no data to test on. Name it with --data PATH.")
@@ -110,10 +102,12 @@ class TextDataset(Dataset):
     def _open_labelled(self, validation: Self, words: list[str]) -> dict[str, Any]:
         separate = validation.data_root not in (None, self.data_root)
         val_source = validation._source(str(validation.data_root), self) if separate else None
-        train, val = training_splits(self._source(str(self.data_root), self), self.split, validation.split, val_source)
-        both: Any = train, val
-        facts = {"held_out_from": _fingerprint(*both)} if val.split == HELD_OUT else {}
+        source = self._source(str(self.data_root), self)
+        train, val = source.for_training(self.split, validation.split, val_source)
+        facts = source.facts(train, val)
         mixed = self.settings if self.settings and self.settings.share else None
+        if self.settings and not mixed and (self.settings.words or self.settings.fonts):
+            logger.warning("The generator's words and fonts go unused. To mix its images in, raise generator.share.")
         self.characters = self._character_set([*train.texts.tolist(), *(words if mixed else ())])
         if unknown := self.characters.describe_unknown(train.texts):
             where = f"{train.source}, split {train.split!r}: {unknown}."

@@ -3,13 +3,16 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
+
+import numpy as np
 
 from toolbox.data.folders import listing, walk
 from toolbox.data.formats.parsing import string_array
 from toolbox.data.images import find_images, is_image
+from toolbox.data.split_rules import SPLIT_WORDS, Splits
 from toolbox.data.text.databases import DATA_FILE, read_database
 from toolbox.data.text.labels import TextLabels
 from toolbox.data.text.lists import LIST_SUFFIXES, checked_text, is_list, read_list
@@ -17,29 +20,24 @@ from toolbox.data.text.stored import read_stored
 from toolbox.errors import InputError, first_few
 
 _SEARCH_DEPTH = 4
-_SPLIT_WORDS = {
-    **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("val", "valid", "validation"), "val"),
-    **dict.fromkeys(("test", "testing", "evaluation"), "test"),
-}
+_SPLIT_WORDS = SPLIT_WORDS | {"evaluation": "test"}
 _NOT_LABELS = ("readme", "license", "licence", "copying")
 
 
-@dataclass(frozen=True)
-class TextSource:
-    """`splits` maps each name to its lists, databases or folders, and `aliases` maps other names to those."""
+class TextSource(Splits[TextLabels]):
+    """`splits` maps each name to its lists, databases or folders."""
 
-    path: Path
-    format: str
-    splits: Mapping[str, Sequence[Path]]
-    aliases: Mapping[str, str]
-    name_pattern: str | None = None
+    def __init__(
+        self, path: Path, format: str, splits: Mapping[str, Sequence[Path]], name_pattern: str | None = None
+    ) -> None:
+        super().__init__(path, splits, _aliases(splits))
+        self.format, self.splits, self.name_pattern = format, dict(splits), name_pattern
 
-    def read(self, *splits: str) -> TextLabels:
-        """The splits one after the other. No image is opened."""
+    def read(self, name: str) -> TextLabels:
+        """No image is opened."""
         names: list[str] = []
         texts: list[str] = []
-        for part in dict.fromkeys(part for split in splits for part in self.splits[split]):
+        for part in self.splits[name]:
             if self.format == "file-names":
                 found = _named_images(part, self.name_pattern)
             else:
@@ -47,7 +45,17 @@ class TextSource:
             names += found[0]
             texts += found[1]
         arrays = string_array(names, self.path), string_array(texts, self.path)
-        return TextLabels(str(self.path), self.format, "+".join(splits), *arrays, read_stored)
+        return TextLabels(str(self.path), self.format, name, *arrays, read_stored)
+
+    def join(self, parts: Sequence[TextLabels]) -> TextLabels:
+        paths, texts = np.concatenate([part.paths for part in parts]), np.concatenate([part.texts for part in parts])
+        return replace(parts[0], paths=paths, texts=texts)
+
+    @staticmethod
+    def identities(labels: TextLabels) -> Iterable[str]:
+        """With their texts, since all databases number their images alike, and so do many lists."""
+        pairs = zip(labels.paths.tolist(), labels.texts.tolist(), strict=True)
+        return (f"{os.path.basename(path)} {text}" for path, text in pairs)
 
 
 def text_splits(path: str | os.PathLike[str]) -> dict[str, TextLabels] | None:
@@ -87,13 +95,13 @@ def open_source(location: str | os.PathLike[str], name_pattern: str | None = Non
         )
     folders = {name: [path / name] for name in listing(path)[0]}
     splits = folders if _aliases(folders) else {"all": [path]}
-    return TextSource(path, "file-names", splits, _aliases(splits), name_pattern)
+    return TextSource(path, "file-names", splits, name_pattern)
 
 
 def _detect(path: Path) -> TextSource | None:
     if path.is_file():
         kind = "lmdb" if path.name == DATA_FILE else "text-list" if is_list(path) else None
-        return TextSource(path, kind, {"all": [path]}, {}) if kind else None
+        return TextSource(path, kind, {"all": [path]}) if kind else None
     found = list(walk(path, _SEARCH_DEPTH))
     splits: dict[str, list[Path]] = defaultdict(list)
     if databases := sorted(place for place, names in found if DATA_FILE in names):
@@ -102,7 +110,7 @@ def _detect(path: Path) -> TextSource | None:
             steps = place.relative_to(path).parts or ("all",)
             for depth in range(1, len(steps) + 1):
                 splits["/".join(steps[:depth])].append(place / DATA_FILE)
-        return TextSource(path, "lmdb", dict(splits), _aliases(splits))
+        return TextSource(path, "lmdb", splits)
 
     near = [(place, names) for place, names in found if path in (place, place.parent)]
     files = [place / name for place, names in near for name in names if name.lower().endswith(LIST_SUFFIXES)]
@@ -120,7 +128,7 @@ def _detect(path: Path) -> TextSource | None:
         splits[str(file.relative_to(path)) if len(rivals) > 1 else name].append(file)
     if len(splits) == 1 and not _aliases(splits):
         splits = {"all": lists}
-    return TextSource(path, "text-list", dict(splits), _aliases(splits))
+    return TextSource(path, "text-list", splits)
 
 
 def _split_word(name: str) -> str | None:

@@ -1,5 +1,6 @@
 """Connectionist temporal classification (Graves et al., 2006)."""
 
+import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -9,15 +10,17 @@ from toolbox.structures import TextTargets
 
 def text_costs(log_probs: Tensor, frames: Tensor, targets: TextTargets, zero_infinity: bool = False) -> Tensor:
     """[B]: minus the log of each text's probability over all its alignments. `log_probs` is [B, T, C], blank last."""
+    # Under `randomness.deterministic`, torch refuses to take this gradient on a GPU.
+    device = "cpu" if torch.are_deterministic_algorithms_enabled() else log_probs.device
     return F.ctc_loss(
-        log_probs.transpose(0, 1),
-        targets.characters,
+        log_probs.transpose(0, 1).to(device),
+        targets.characters.to(device),
         frames,
         frames.new_tensor(targets.lengths),
         blank=log_probs.shape[2] - 1,
         reduction="none",
         zero_infinity=zero_infinity,
-    )
+    ).to(log_probs.device)
 
 
 @LOSSES.register_module()

@@ -50,7 +50,7 @@ class CRNN(Model):
     ) -> Any:
         """Losses, a `Reading` for each image, or the head's raw output. `widths`, on the host, leave out padding."""
         if widths is None:
-            widths = torch.full((len(inputs),), inputs.shape[3])
+            widths = torch.full((inputs.shape[0],), inputs.shape[3])
         frames = (widths + self.size_divisor - 1) // self.size_divisor
         maps = self.backbone(inputs, widths)
         out = self.head(self.neck(maps, frames) if self.neck else maps, frames)
