@@ -52,7 +52,8 @@ def striped(word):
 
 def finding(boxes, read=read_stripes, margin=0.0):
     found = Detections(torch.tensor(boxes), torch.full((len(boxes),), 0.75), torch.zeros(len(boxes), dtype=torch.long))
-    return DetectionPredictor(Scripted(lambda _: found), ["plate"], None, TextPredictor(Scripted(read), "rgb"), margin)
+    reader = TextPredictor(Scripted(read), "rgb")
+    return DetectionPredictor(Scripted(lambda _: found), ["plate"], [1], None, reader, margin)
 
 
 def test_a_word_is_read_at_any_angle_however_its_box_is_written():

@@ -66,7 +66,7 @@ class DetectionDataset(Dataset):
         most = max(train.counts.max(), validation.truth.counts.max())
         facts: dict[str, Any] = {"classes": list(train.classes), "max_objects": int(most)}
         facts["object_sizes"] = object_sizes(self.truth, self.pipeline)
-        facts["category_ids"] = train.category_ids.tolist()
+        facts["category_ids"] = list(train.category_ids)
         return facts | BoxSplits.facts(train, validation.truth)
 
     def open_for_testing(self, facts: Mapping[str, Any], training: Self) -> dict[str, Any]:
