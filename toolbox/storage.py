@@ -145,6 +145,10 @@ def local_dataset(location: Location) -> Path:
     where = absolute(location)
     if not is_url(where):
         return Path(str(location).removeprefix("file://")).expanduser()
+    if chosen := re.fullmatch(r"(.+)(@[\w-]+)", where):  # URL@voc, unless that is a folder's own name
+        place, suffix = chosen.groups()
+        if "/" not in place.partition("://")[2] or not _exists(where):
+            return Path(f"{local_dataset(place)}{suffix}")
     fs, path = filesystem(where)
     root = where
     if with_retries(lambda: fs.isfile(path), where):  # its images lie beside it, or beside its folder
@@ -153,6 +157,11 @@ def local_dataset(location: Location) -> Path:
     if not download_folder(root, folder / "files", index=folder / "index.json"):
         raise InputError(f"{where}: there are no files here. Check --data.")
     return folder / "files" / where.removeprefix(root).lstrip("/")
+
+
+def _exists(url: str) -> bool:
+    fs, path = filesystem(url)
+    return with_retries(lambda: fs.exists(path), url)
 
 
 def download_folder(url: str, folder: Path, index: Path | None = None) -> int:

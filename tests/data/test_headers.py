@@ -37,10 +37,10 @@ def test_other_labels_stay_and_doubts_are_reported(tmp_path, caplog, orientation
     assert warning in caplog.text if warning else not caplog.text
 
 
-def test_missing_and_unreadable_images_give_one_error_unless_they_are_not_needed(tmp_path):
+def test_an_unreadable_image_is_an_error_unless_images_are_not_needed(tmp_path):
     voc_tree(tmp_path, dict.fromkeys("abc", ("cat",)))
     (tmp_path / "JPEGImages/a.jpg").unlink()
     write(tmp_path / "JPEGImages/c.jpg", "<html>")
-    with pytest.raises(InputError, match=r"(?s)2 of 3 images.*a\.jpg.*c\.jpg"):
+    with pytest.raises(InputError, match=r"(?s)1 of 3 images are unreadable.*c\.jpg"):
         read_split(tmp_path)
     assert read_split(tmp_path, need_images=False).sizes.tolist() == [[64, 32]] * 3

@@ -1,10 +1,11 @@
-"""Score a file of predictions against labels. It needs no images."""
+"""Score a file of predictions against labels. It needs no images, except to size YOLO's boxes."""
 
 import argparse
 import json
 
 from toolbox import storage
 from toolbox.cli import options
+from toolbox.errors import InputError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -16,10 +17,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace, show: options.Show) -> None:
+    from toolbox.data.checks.boxes import boxes_in_fractions, images_with
     from toolbox.data.splits import read_split
     from toolbox.evaluation import CocoMetric, metrics_table, read_predictions
 
     file = storage.local_file(args.predictions, "PREDICTIONS") if storage.is_url(args.predictions) else args.predictions
     truth = read_split(storage.local_dataset(args.data), args.split, need_images=False)
+    if (unsized := boxes_in_fractions(truth)).any():
+        raise InputError(
+            f"{truth.source}: YOLO gives boxes as fractions of the image, and the images of {unsized.sum()} box(es) are"
+            f" missing or unreadable: {images_with(truth, unsized)}. Restore them."
+        )
     metrics = CocoMetric(voc=args.voc or None)(truth, read_predictions(file, truth))
     show(json.dumps(metrics) if args.json else metrics_table(metrics))

@@ -1,6 +1,8 @@
 """Images with boxes, from any format that we can read."""
 
+import hashlib
 import logging
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Self
@@ -14,7 +16,8 @@ from toolbox.data.annotations import Annotations
 from toolbox.data.checks.before_training import check_before_training
 from toolbox.data.collate import collate
 from toolbox.data.dataset import Dataset
-from toolbox.data.filters import TrainingFilter
+from toolbox.data.filters import TrainingFilter, without_missing_images
+from toolbox.data.headers import images_present, require_images
 from toolbox.data.images import read_image
 from toolbox.data.object_sizes import object_sizes
 from toolbox.data.sample import Sample, Size
@@ -55,7 +58,9 @@ class DetectionDataset(Dataset):
     def open_for_training(self, validation: Self) -> dict[str, Any]:
         if validation.classes not in (None, self.classes):
             raise InputError("val_dataloader.dataset.metainfo: classes are set once, in train_dataloader.dataset.")
-        train, validation.truth = self._training_splits(validation)
+        # A tenth is held out before missing images go, so that no image changes sides when they appear.
+        labelled = self._training_splits(validation)
+        train, validation.truth = without_missing_images(*labelled)
         self.truth = self.filter(train)
         check_before_training(self.truth, validation.truth, self.pipeline)
         for role, labels in (("Training", self.truth), ("Validation", validation.truth)):
@@ -67,7 +72,8 @@ class DetectionDataset(Dataset):
         facts: dict[str, Any] = {"classes": list(train.classes), "max_objects": int(most)}
         facts["object_sizes"] = object_sizes(self.truth, self.pipeline)
         facts["category_ids"] = list(train.category_ids)
-        return facts | BoxSplits.facts(train, validation.truth)
+        facts["trained_on"], facts["validated_on"] = _digest(train.paths), _digest(validation.truth.paths)
+        return facts | BoxSplits.facts(*labelled)
 
     def open_for_testing(self, facts: Mapping[str, Any], training: Self) -> dict[str, Any]:
         root = self.data_root or training.data_root
@@ -75,6 +81,11 @@ class DetectionDataset(Dataset):
             raise InputError("There is no data to test on. Name it with --data PATH.")
         same_data = same_place(root, training.data_root)
         self.truth = checkpoint_split(storage.local_dataset(root), self.split, facts, same_data, training.split)
+        if not (present := images_present(self.truth)).all():
+            # A score of part of a split would pass for the whole's. Only the run's own validation is repeated.
+            if _digest(self.truth.paths[present]) != facts.get("validated_on"):
+                require_images(self.truth)
+            (self.truth,) = without_missing_images(self.truth)
         logger.info("Testing on split %r of %s: %d images", self.truth.split, root, len(self))
         return {**facts, "max_objects": max(facts.get("max_objects", 0), int(self.truth.counts.max()))}
 
@@ -124,6 +135,11 @@ class DetectionDataset(Dataset):
 
     def blank_result(self) -> Detections:
         return Detections(torch.zeros(0, self.box_type.dim), torch.zeros(0), torch.zeros(0, dtype=torch.long))
+
+
+def _digest(paths: np.ndarray) -> str:
+    """Of the images' names in their order, which a move of the dataset leaves alone."""
+    return hashlib.sha256(repr([*map(os.path.basename, paths.tolist())]).encode()).hexdigest()
 
 
 def _metainfo(classes: Sequence[str] | None = None) -> list[str] | None:

@@ -1,4 +1,4 @@
-"""What training leaves out of a dataset. Validation keeps everything."""
+"""What training leaves out of a dataset. Validation keeps every image that exists, with all its objects."""
 
 import logging
 
@@ -6,6 +6,7 @@ import numpy as np
 
 from toolbox.data.annotations import Annotations
 from toolbox.data.checks.boxes import boxes_outside, empty_boxes, images_with
+from toolbox.data.headers import images_present
 from toolbox.errors import InputError, first_few
 
 logger = logging.getLogger(__name__)
@@ -31,6 +32,25 @@ class TrainingFilter:
                 f"{labels.source}: split {labels.split!r} has no object to learn from. Check --data and --train-split."
             )
         return labels
+
+
+def without_missing_images(*splits: Annotations) -> list[Annotations]:
+    """One warning counts what all the splits lose."""
+    kept, losses, names = [], [], []
+    for labels in splits:
+        missing = ~images_present(labels)
+        if missing.any():
+            objects = labels.counts[missing].sum()
+            losses.append(f"{missing.sum()} of {len(labels)} in split {labels.split!r}, with {objects} object(s)")
+            names += labels.paths[missing].tolist()
+            labels = labels.take_images(np.flatnonzero(~missing))
+        kept.append(labels)
+    if losses:
+        logger.warning(
+            "Labelled images whose files are missing are left out: %s. `tbx data check` lists them all: %s",
+            *(", and ".join(losses), first_few(names, 3)),
+        )
+    return kept
 
 
 def _without_empty_objects(labels: Annotations) -> Annotations:

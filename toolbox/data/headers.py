@@ -5,6 +5,8 @@ import os
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
+import numpy as np
+
 from toolbox.data.annotations import Annotations
 from toolbox.data.images import Header, read_header
 from toolbox.data.limits import MAX_OBJECTS, check_objects
@@ -18,22 +20,25 @@ _CHUNK = 256
 
 
 def reconcile(annotations: Annotations, need_images: bool) -> Annotations:
-    """Give every image that exists its true upright size, and labels that are upright too."""
+    """Give every image that exists its true upright size, and labels that are upright too.
+
+    With `need_images`, an unreadable image is an error, and so is finding none at all. If only some are missing
+    they stay, for the caller to leave out or to refuse.
+    """
     where = f"{annotations.source}, split {annotations.split!r}"
     paths: list[str] = annotations.paths.tolist()
     if len(annotations.labels) > MAX_OBJECTS:
         check_objects(annotations.counts.max(), f"{where}, {paths[annotations.counts.argmax()]}")
     headers = read_headers(paths)
 
-    missing = [path for path, header in zip(paths, headers, strict=True) if header is None]
     unreadable = [str(header) for header in headers if isinstance(header, InputError)]
-    if need_images and (missing or unreadable):
+    if need_images and unreadable:
         raise InputError(
-            f"{where}: {len(missing) + len(unreadable)} of {len(paths)} images are missing or unreadable."
-            " Restore them, or remove them from the labels."
-            + (f"\n  Missing: {first_few(missing, 3)}" if missing else "")
+            f"{where}: {len(unreadable)} of {len(paths)} images are unreadable. Restore them, or delete them."
             + "".join(f"\n  {message}" for message in unreadable[:3])
         )
+    if need_images and all(header is None for header in headers):
+        require_images(annotations)
 
     sizes, corners = annotations.sizes.copy(), annotations.corners.copy()
     turned, doubtful, resized = [], [], []
@@ -60,6 +65,19 @@ def reconcile(annotations: Annotations, need_images: bool) -> Annotations:
         if names:
             logger.warning("%s: %d image(s) %s: %s.", where, len(names), finding, first_few(names))
     return replace(annotations, sizes=sizes, corners=corners)
+
+
+def images_present(annotations: Annotations) -> np.ndarray:
+    """[N] bool."""
+    return np.fromiter(map(os.path.exists, annotations.paths.tolist()), bool, len(annotations))
+
+
+def require_images(annotations: Annotations) -> None:
+    if missing := annotations.paths[~images_present(annotations)].tolist():
+        raise InputError(
+            f"{annotations.source}, split {annotations.split!r}: {len(missing)} of {len(annotations)} images are"
+            f" missing. Restore them, or remove them from the labels.\n  Missing: {first_few(missing, 3)}"
+        )
 
 
 def read_headers(paths: list[str]) -> list[Header | InputError | None]:

@@ -171,6 +171,15 @@ class Runner(mmengine.runner.Runner):
         loop.iter, loop.validated_at = checkpoint["meta"]["iter"], state["validated_at"]
         self.history = History(state["history"])
         self.val_loop.scores = Scores(state["metrics"])
+        for fact, change in (
+            ("trained_on", "training images have changed since the checkpoint, so the order of samples changes too"),
+            (
+                "validated_on",
+                "validation images have changed since the checkpoint, but the old best score still stands",
+            ),
+        ):
+            if fact in checkpoint["facts"] and checkpoint["facts"][fact] != self.facts[fact]:
+                logger.warning("The %s.", change)
         self.call_hook("after_load_checkpoint", checkpoint=checkpoint)
 
     def tell_hooks(self, values: Mapping[str, float]) -> None:

@@ -11,7 +11,7 @@ from toolbox.data.annotations import Annotations
 from toolbox.evaluation.coco import RECALL_THRESHOLDS
 from toolbox.evaluation.confusion import Confusion
 from toolbox.evaluation.matching import HIT, IGNORED, MISS, kernel, precision_at_hits, touching
-from toolbox.evaluation.pairs import LOWEST_IOU, Pairs, _in_order_of_merit, find_pairs
+from toolbox.evaluation.pairs import LOWEST_IOU, Pairs, find_pairs, in_order_of_merit
 from toolbox.structures import Detections
 
 # Thresholds are tried as they are printed, so that the one which a user types gives the figures shown.
@@ -91,7 +91,7 @@ class Diagnosis:
 def diagnose(truth: Annotations, predictions: Sequence[Detections], fallback_threshold: float = 0.3) -> Diagnosis:
     """Matches as COCO does, and judges at the threshold of best F1, or at the fallback if nothing is ever found."""
     pairs = find_pairs(truth, predictions)
-    found, images = _in_order_of_merit(truth, predictions)
+    found, images = in_order_of_merit(truth, predictions)
     within_cap = pairs.ranks < truth.counts.max(initial=100)
     matches = _matched_pairs(truth, pairs, within_cap)
     targets, ious = np.append(pairs.objects, -1)[matches], np.append(pairs.ious, 0)[matches]

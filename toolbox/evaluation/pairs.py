@@ -34,7 +34,7 @@ class Pairs:
 
 
 def find_pairs(truth: Annotations, predictions: Sequence[Detections]) -> Pairs:
-    found, images = _in_order_of_merit(truth, predictions)
+    found, images = in_order_of_merit(truth, predictions)
     box_type, labels, class_count = found.box_type, found.labels.numpy(), len(truth.classes)
     boxes, targets = found.boxes.double(), box_type.from_corners(torch.tensor(truth.corners))
 
@@ -68,7 +68,7 @@ def find_pairs(truth: Annotations, predictions: Sequence[Detections]) -> Pairs:
     )
 
 
-def _in_order_of_merit(truth: Annotations, predictions: Sequence[Detections]) -> tuple[Detections, np.ndarray]:
+def in_order_of_merit(truth: Annotations, predictions: Sequence[Detections]) -> tuple[Detections, np.ndarray]:
     """All detections by class and falling score, and the image of each. Ties go to the lower image id."""
     if len(predictions) != len(truth):
         raise InputError(f"{truth.source}: {len(truth)} images, but predictions for {len(predictions)}.")

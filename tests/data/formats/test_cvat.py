@@ -2,7 +2,7 @@ import math
 
 import numpy as np
 import pytest
-from data.labelled import BOX, boxes_of, names_of, picture, write
+from data.labelled import BOX, boxes_of, coco_document, names_of, picture, voc_text, write, write_json
 
 from toolbox.data.splits import read_split, split_names
 from toolbox.errors import InputError
@@ -79,3 +79,20 @@ def test_a_video_without_its_frames_says_how_to_get_them(tmp_path, caplog):
 def test_a_fault_is_named_by_its_image_and_shape(tmp_path):
     with pytest.raises(InputError, match=r"annotations\.xml, image 1 \(a\.jpg\), shape 2: <box> has no 'ytl'"):
         read(tmp_path, image(SHAPES[0] + '<box label="cat" xtl="1"/>'))
+
+
+@pytest.mark.parametrize("form", ["coco", "voc"])
+@pytest.mark.parametrize(
+    ("angle", "corners"), [(90.0, [[15, 7], [15, 17], [-1, 17], [-1, 7]]), (0.0, [[2, 4], [12, 4], [12, 20], [2, 20]])]
+)
+def test_its_other_exports_hold_the_rotation_among_their_attributes(tmp_path, form, angle, corners):
+    if form == "coco":
+        labelled = coco_document()
+        labelled["annotations"][0]["attributes"] = {"occluded": False, "rotation": angle}
+        file = write_json(tmp_path / "instances_default.json", labelled)
+    else:
+        pairs = (("track_id", 5), ("rotation", angle))
+        extra = "".join(f"<attribute><name>{name}</name><value>{value}</value></attribute>" for name, value in pairs)
+        file = write(tmp_path / "a.xml", voc_text().replace("</object>", f"<attributes>{extra}</attributes></object>"))
+    labels = read_split(file, need_images=False)
+    assert (labels.corners.round(6).tolist(), labels.oriented) == ([corners], bool(angle))

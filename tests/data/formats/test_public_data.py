@@ -102,13 +102,13 @@ def test_the_five_forms_of_one_label_set_give_the_same_boxes(voc100, form, count
 
 
 WITH_IMAGES = [*COUNTS, "formats/labelme/polygons", "formats/labelme/primitives"]
+WITH_IMAGES += [f"formats/cvat-voc100/{form}" for form in ("", "voc", "coco", "cvat", "yolo")]
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("folder", [*WITH_IMAGES, "voc", "coco", "cvat", "yolo"])
-def test_each_folder_with_images_trains(public_data, voc100, tmp_path, folder):
-    path = (public_data if folder in WITH_IMAGES else voc100) / folder
-    result = toolbox.train(TINY, path, tmp_path, iters=2, batch_size=2)
+@pytest.mark.parametrize("folder", WITH_IMAGES)
+def test_each_folder_with_images_trains(public_data, tmp_path, folder):
+    result = toolbox.train(TINY, public_data / folder, tmp_path, iters=2, batch_size=2)
     assert 0 <= result.metrics["mAP"] <= 1
     assert all(weights.isfinite().all() for weights in stored(tmp_path)["state_dict"].values())
 

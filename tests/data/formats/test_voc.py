@@ -119,8 +119,7 @@ def test_a_copied_label_file_does_not_take_the_image_of_the_original(tmp_path):
     picture(tmp_path / "a.jpg")
     for stem in "ab":
         write(tmp_path / f"{stem}.xml", voc_text(filename="a.jpg"))
-    with pytest.raises(InputError, match=r"Missing: .*b\.jpg"):
-        read_split(tmp_path)
+    assert read_split(tmp_path).paths.tolist() == [str(tmp_path / "a.jpg"), str(tmp_path / "b.jpg")]
 
 
 def test_two_images_for_one_label_file_are_not_guessed_between(tmp_path):

@@ -187,5 +187,16 @@ def test_fractions_are_of_the_upright_image(tmp_path, caplog):
 
 def test_a_label_file_without_its_image_is_a_missing_image(tmp_path):
     write(tmp_path / "labels/b.txt", LINE)
-    with pytest.raises(InputError, match=r"Missing: .*images/b\.jpg"):
-        read(tmp_path, LINE, NAMES + "train: images")
+    assert read(tmp_path, LINE, NAMES + "train: images").paths[-1] == str(tmp_path / "images/b.jpg")
+
+
+def test_other_keys_are_splits_only_if_they_name_images_of_their_own(tmp_path):
+    for split in ("train", "night", "fog"):
+        picture(tmp_path / f"images/{split}/a.jpg")
+        write(tmp_path / f"labels/{split}/a.txt", LINE)
+    write(tmp_path / "fog.txt", "data/images/fog/a.jpg\r\n")
+    write(tmp_path / "notes.txt", "cat\n")
+    keys = "train: images/train\nnight: images/night\nfog: fog.txt\nnotes: notes.txt\nimages: images\nurl: a/images"
+    write(tmp_path / "data.yaml", NAMES + keys)
+    found = {name: read_split(tmp_path, name).paths.tolist() for name in split_names(tmp_path)}
+    assert found == {split: [str(tmp_path / f"images/{split}/a.jpg")] for split in ("train", "night", "fog")}

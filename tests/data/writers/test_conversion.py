@@ -59,10 +59,9 @@ def test_every_format_reads_back_what_it_holds(tmp_path_factory, to, splits, dat
     corners = {split: save(root / "in", split, images, "rotation" in holds) for split, images in contents.items()}
     convert_dataset(root / "in", root / "out", to)
     moved = (root / "out").rename(root / "moved")
-    homes = {split: moved / split if to.startswith("yolo") and "_" in split else moved for split in splits}
-    assert {split for split in splits if homes[split] == moved} <= set(split_names(moved)) <= set(splits)
+    assert sorted(split_names(moved)) == splits
     for split, images in contents.items():
-        labels = read_split(homes[split], split if homes[split] == moved else None)
+        labels = read_split(moved, split)
         objects = [each for objects in images for each in objects]
         assert labels.counts.tolist() == [len(objects) for objects in images]
         assert all(Path(path).is_relative_to(moved) for path in labels.paths)
@@ -177,3 +176,10 @@ def test_a_failure_leaves_nothing_and_the_command_can_be_repeated(tbx, tmp_path)
     picture(image)
     status, output, _ = tbx("data", "convert", source, tmp_path / "out", "--to", "yolo")
     assert status == 0 and "all: 2 image(s), 2 object(s)" in output
+
+
+def test_two_words_for_validation_stay_two_yolo_splits(tmp_path):
+    source = voc_tree(tmp_path / "in", dict.fromkeys("abc", ("cat",)), valid="a", validation="b", Night="c")
+    convert_dataset(source, tmp_path / "out", "yolo")
+    found = {name: Path(*read_split(tmp_path / "out", name).paths).stem for name in split_names(tmp_path / "out")}
+    assert found == {"val": "a", "validation": "b", "Night": "c"}

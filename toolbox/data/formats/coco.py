@@ -16,8 +16,8 @@ from toolbox.data.annotations import Annotations
 from toolbox.data.formats.base import Format
 from toolbox.data.formats.coco_json import read_sections
 from toolbox.data.formats.coco_layouts import find_splits, image_paths
-from toolbox.data.formats.outlines import UPRIGHT_CORNERS, repair_outlines
-from toolbox.data.formats.parsing import file_errors, flag, number, string_array
+from toolbox.data.formats.outlines import UPRIGHT_CORNERS, repair_outlines, turned_corners
+from toolbox.data.formats.parsing import file_errors, flag, name_from, number, string_array
 from toolbox.data.limits import MAX_CLASSES, MAX_COORDINATE
 from toolbox.errors import InputError, first_few
 from toolbox.registry import FORMATS
@@ -56,6 +56,9 @@ class Coco(Format):
         classes, labels = _classes(categories, objects)
         boxes = objects.boxes()[order]
         boxes[:, 2:] += boxes[:, :2]
+        corners, angles = boxes[:, UPRIGHT_CORNERS], objects.rotations()[order]
+        for index in np.flatnonzero(angles):
+            corners[index] = turned_corners(boxes[index].tolist(), angles[index])
         sizes = np.stack([images.numbers(side, 0) for side in ("width", "height")], 1)
         numbered = all(isinstance(each, int) for each in image_ids)
         annotations = Annotations(
@@ -64,13 +67,13 @@ class Coco(Format):
             split=split,
             classes=tuple(classes),
             category_ids=tuple(classes.values()),
-            oriented=False,
+            oriented=bool(angles.any()),
             voc_metrics=False,
-            paths=string_array(image_paths(file, images.each("file_name", _name)), file),
+            paths=string_array(image_paths(file, images.each("file_name", name_from)), file),
             image_ids=np.array(image_ids, np.int64) if numbered else string_array([*map(str, image_ids)], file),
             sizes=sizes.clip(0, MAX_COORDINATE).round().astype(np.int64),
             offsets=np.searchsorted(owners[order], np.arange(len(image_ids) + 1)),
-            corners=boxes[:, UPRIGHT_CORNERS].reshape(-1, 4, 2),
+            corners=corners.reshape(-1, 4, 2),
             labels=labels[order],
             crowd=objects.flags("iscrowd")[order],
             difficult=objects.flags("difficult")[order],
@@ -126,6 +129,14 @@ class _Table:
             return np.full(len(values), flag(values[0], self.place(0, key)))
         return np.array(values if all(value in (None, 0, 1) for value in values) else self.each(key, flag), bool)
 
+    def rotations(self) -> np.ndarray:
+        """[M] degrees. CVAT writes a rotated box as it was before turning, with the angle among its attributes."""
+        angles = np.zeros(len(self.rows))
+        for index, attributes in enumerate(self.column("attributes")):
+            if isinstance(attributes, dict) and (angle := attributes.get("rotation")):
+                angles[index] = number(angle, self.place(index, "attributes.rotation")) % 360
+        return angles
+
     def boxes(self) -> np.ndarray:
         """[M, 4]: x, y, width, height."""
         boxes = _floats(self.column("bbox"), (len(self.rows), 4))
@@ -148,12 +159,6 @@ def _box(value: Any, place: str) -> list[float]:
     return [number(each, place) for each in value]
 
 
-def _name(value: Any, place: str) -> str:
-    if type(value) not in (str, int) or not str(value).strip():
-        raise InputError(f"{place}: expected a name, but found {value!r:.60}.")
-    return str(value).strip()
-
-
 def _id(value: Any, place: str) -> int | str:
     """7, 7.0 and "7" are one id."""
     if isinstance(value, float) and value.is_integer():
@@ -169,7 +174,7 @@ def _classes(categories: _Table, objects: _Table) -> tuple[dict[str, int], np.nd
     """Each class name's category id, in the file's order, and each object's label."""
     if len(categories.rows) > MAX_CLASSES:
         raise InputError(f"{categories.name}: over the limit of {MAX_CLASSES:,} classes. Export the labels again.")
-    ids, names = categories.distinct_ids(), categories.each("name", _name)
+    ids, names = categories.distinct_ids(), categories.each("name", name_from)
     positions = objects.positions("category_id", ids)
     if (unknown := np.flatnonzero(positions < 0)).size:
         raise InputError(

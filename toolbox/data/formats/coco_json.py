@@ -13,7 +13,7 @@ from typing import Any
 import msgspec
 
 from toolbox.data.formats.parsing import read_text
-from toolbox.data.limits import MAX_SPLIT_BYTES, check_bytes
+from toolbox.data.limits import MAX_NESTING, MAX_SPLIT_BYTES, check_bytes, check_nesting
 from toolbox.errors import InputError, one_line
 
 
@@ -32,6 +32,7 @@ class _Object(msgspec.Struct, gc=False):
     area: Any = None
     iscrowd: Any = None
     difficult: Any = None
+    attributes: Any = None
 
 
 class _Category(msgspec.Struct, gc=False):
@@ -73,7 +74,9 @@ def _read_tolerantly(file: Path) -> dict[str, Any]:
 
     try:
         document = json.loads(read_text(file), object_hook=without_masks)
-    except (ValueError, RecursionError) as error:
+    except RecursionError:
+        check_nesting(MAX_NESTING + 1, file)
+    except ValueError as error:
         raise InputError(f"{file}: not valid JSON: {one_line(error)}. Mend it or export it again.") from None
     if not isinstance(document, dict):
         raise InputError(

@@ -5,7 +5,6 @@ import os
 import re
 from collections import defaultdict
 from html import unescape
-from math import radians
 from pathlib import Path
 from typing import Self
 from xml.etree.ElementTree import Element
@@ -16,7 +15,7 @@ from toolbox.data.formats.coco_layouts import image_paths
 from toolbox.data.formats.documents import number_of, read_xml, text_of
 from toolbox.data.formats.image_labels import LINES, MASKS, POINTS, ROUND, ImageLabels, assemble
 from toolbox.data.formats.layouts import SPLIT_WORDS
-from toolbox.data.formats.outlines import corners_around, rotated_corners, upright_corners
+from toolbox.data.formats.outlines import corners_around, turned_corners, upright_corners
 from toolbox.data.formats.parsing import flag, name_from, number, peek, read_text
 from toolbox.data.formats.per_split import FilePerSplit
 from toolbox.data.images import is_image
@@ -200,4 +199,4 @@ def _box(labels: ImageLabels, shape: Element, place: str) -> list[float]:
     if not (angle := number(shape.get("rotation") or 0, f"{place}, rotation") % 360):
         return upright_corners([left, top, right, bottom])
     labels.oriented = True
-    return rotated_corners((left + right) / 2, (top + bottom) / 2, right - left, bottom - top, radians(angle))
+    return turned_corners([left, top, right, bottom], angle)

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
-from math import cos, sin
+from math import cos, radians, sin
 from os.path import basename
 
 import numpy as np
@@ -39,6 +39,12 @@ def rotated_corners(cx: float, cy: float, width: float, height: float, angle: fl
         x, y = along * width, across * height
         corners += [cx + x * cos(angle) - y * sin(angle), cy + x * sin(angle) + y * cos(angle)]
     return corners
+
+
+def turned_corners(box: Sequence[float], degrees: float) -> list[float]:
+    """x1, y1, x2, y2, turned clockwise about its centre as CVAT does -> 8 numbers."""
+    left, top, right, bottom = box
+    return rotated_corners((left + right) / 2, (top + bottom) / 2, right - left, bottom - top, radians(degrees))
 
 
 def repair_outlines(annotations: Annotations) -> Annotations:

@@ -5,7 +5,7 @@ from xml.etree.ElementTree import Element
 
 from toolbox.data.formats.documents import number_of, text_of
 from toolbox.data.formats.image_labels import ImageLabels
-from toolbox.data.formats.outlines import upright_corners
+from toolbox.data.formats.outlines import turned_corners, upright_corners
 from toolbox.data.formats.parsing import flag, number, peek
 from toolbox.data.formats.per_image import FILES_TO_TRY
 from toolbox.data.formats.xml_per_image import XmlPerImage, turned_box
@@ -13,6 +13,7 @@ from toolbox.errors import InputError
 from toolbox.registry import FORMATS
 
 _ROTATED = ("robndbox", "rotated_bndbox")
+_CVAT_ANGLE = "attributes/attribute[name='rotation']/value"
 _CORNER_TAGS = (
     [f"{axis}{corner}" for corner in "0123" for axis in "xy"],
     [f"{axis}{corner}" for corner in "1234" for axis in "xy"],  # SSDD
@@ -48,7 +49,9 @@ class Voc(XmlPerImage):
             labels.add(name, corners, difficult)
         elif upright is not None:
             edges = [number_of(upright, tag, place) for tag in ("xmin", "ymin", "xmax", "ymax")]
-            labels.add(name, upright_corners(edges), difficult)
+            angle = number_of(element, _CVAT_ANGLE, place, 0) % 360
+            labels.oriented |= bool(angle)
+            labels.add(name, turned_corners(edges, angle) if angle else upright_corners(edges), difficult)
         elif polygon is not None:
             labels.add_polygon(name, _polygon(polygon, place), difficult)
         else:

@@ -214,16 +214,9 @@ def _has_keypoints(values: list[float]) -> bool:
 
 
 def _in_pixels(annotations: Annotations) -> Annotations:
-    """The fractions are of the upright image, as labelling tools show it."""
+    """The fractions are of the upright image, as labelling tools show it. Those of a missing one stay fractions."""
     headers = read_headers(annotations.paths.tolist())
     sizes = np.array([each.size if isinstance(each, Header) else (0, 0) for each in headers], np.int64).reshape(-1, 2)
-    if (unknown := (sizes[:, 0] == 0) & (annotations.counts > 0)).any():
-        logger.warning(
-            "%s, split %r: %d image(s) are missing or unreadable, and YOLO labels hold no sizes,"
-            " so their %d box(es) stay fractions and are not in pixels: %s.",
-            *(annotations.source, annotations.split, unknown.sum(), annotations.counts[unknown].sum()),
-            first_few(map(base_name, annotations.paths[unknown]), 3),
-        )
     corners = annotations.corners * sizes.clip(1)[annotations.owners, None]
     # The labels cannot confirm an EXIF rotation, and an unknown size gets that said later.
     sizes[[isinstance(each, Header) and each.orientation != 1 for each in headers]] = 0

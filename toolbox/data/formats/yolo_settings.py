@@ -12,6 +12,7 @@ from toolbox.data.folders import listing, subfolder
 from toolbox.data.formats.documents import read_yaml
 from toolbox.data.formats.layouts import IMAGE_FOLDERS, LABEL_FOLDERS, SPLIT_WORDS
 from toolbox.data.formats.parsing import peek, read_text
+from toolbox.data.images import is_image
 from toolbox.data.limits import MAX_CLASSES, MAX_SETTINGS_BYTES
 from toolbox.errors import InputError, first_few
 
@@ -61,12 +62,24 @@ def read_settings(file: Path) -> Settings:
         raise InputError(f"{file}: expected keys such as 'train' and 'names'.")
     keys: dict[str, Any] = {key.strip().lower(): value for key, value in document.items() if value not in _NOTHING}
     splits = {key: _strings(keys[key], f"{file}, {key}") for key in SPLIT_WORDS if key in keys}
+    splits |= {key.strip(): [value.strip()] for key, value in document.items() if _is_other_split(key, value, file)}
     root = "".join(_strings(keys.get("path", []), f"{file}, path")[:1])
     names = _names(keys["names"], file) if "names" in keys else None
     stated = keys.get("nc", keys.get("classes"))
     if names and isinstance(stated, str) and stated != str(len(names.by_number)):
         logger.warning("%s: says %s classes but names %d. The names count.", file, stated[:20], len(names.by_number))
     return Settings(file, root, splits, names, "kpt_shape" in keys)
+
+
+def _is_other_split(key: str, value: Any, file: Path) -> bool:
+    """Other keys hold many things. A split's names a folder of images, or a list of them, that is called as it is."""
+    name = key.strip().lower()
+    if name in SPLIT_WORDS or not isinstance(value, str) or "\0" in value:
+        return False
+    parts = value.strip().lower().replace("\\", "/").split("/")
+    if parts[-1] == f"{name}.txt" and (names := locate(value.strip(), file.parent)):
+        return is_image(peek(names).strip().partition("\n")[0].strip())
+    return name in parts and any(part in IMAGE_FOLDERS for part in parts if part != name)
 
 
 def _strings(value: Any, place: str) -> list[str]:

@@ -17,7 +17,7 @@ from rich.progress import track
 
 from toolbox.data.annotations import Annotations
 from toolbox.data.formats import coco, dota, open_dataset
-from toolbox.data.headers import reconcile
+from toolbox.data.headers import reconcile, require_images
 from toolbox.data.images import read_image
 from toolbox.data.tiling.grid import Tiling
 from toolbox.data.tiling.labels import KEPT_FROM, cut_labels
@@ -40,6 +40,8 @@ def tile_dataset(
     dataset, out = open_dataset(path), Path(out).expanduser()
     check_destination(dataset.path, out)
     splits = {name: reconcile(dataset.read(name), need_images=True) for name in dataset.splits}
+    for source in splits.values():
+        require_images(source)
     if not any(splits.values()):
         raise InputError(f"{dataset.path} has no images to cut.")
 

@@ -29,7 +29,7 @@ logger = logging.getLogger(__name__)
 
 # Readers take such label files for something else.
 _RESERVED_STEMS = ("classes", "_classes", "predefined_classes", "labels", "readme", "license")
-_RESERVED_SPLITS = ("names", "nc", "path", "images", "labels", "annotations")
+_RESERVED_SPLITS = ("names", "nc", "path", "classes", "kpt_shape", "images", "labels", "annotations")
 _LONGEST_STEM = 200  # bytes
 
 

@@ -1,6 +1,5 @@
 """The formats that a dataset can be converted to: what each holds, and where its files go."""
 
-import logging
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -13,10 +12,6 @@ import yaml
 
 from toolbox.data.annotations import Annotations
 from toolbox.data.formats import coco, dota
-from toolbox.data.formats.layouts import SPLIT_WORDS
-from toolbox.errors import first_few
-
-logger = logging.getLogger(__name__)
 
 UNWRITABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff\ufffe\uffff]")
 """Characters that XML forbids, or that end a line."""
@@ -112,13 +107,11 @@ class Yolo(Target):
                 )
                 _write_text(root / _home(split) / "labels" / f"{Path(path).stem}.txt", "".join(lines))
         # Other tools know the validation split by one name.
-        keys = {split: "val" if split in ("valid", "validation") and "val" not in splits else split for split in splits}
-        folders = {keys[split]: self.image_folder(split).as_posix() for split in splits if split != "all"}
-        if unusual := [key for key in folders if key not in SPLIT_WORDS]:
-            logger.warning(
-                "YOLO's data.yaml has no usual key for %d split(s), so give --data their own folders: %s.",
-                *(len(unusual), first_few(unusual)),
-            )
+        spelt = {split.lower(): split for split in splits}
+        val = next((spelt[word] for word in ("val", "valid", "validation") if word in spelt), None)
+        folders = {
+            "val" if each == val else each: self.image_folder(each).as_posix() for each in splits if each != "all"
+        }
         names = dict(enumerate(next(iter(splits.values())).classes))
         _write_text(
             root / "data.yaml", yaml.safe_dump({**folders, "names": names}, allow_unicode=True, sort_keys=False)
