@@ -8,8 +8,8 @@ from pathlib import Path
 import toolbox
 from toolbox import storage
 from toolbox.config import config_text
-from toolbox.convert import Imported
 from toolbox.convert.darknet import import_darknet
+from toolbox.convert.imported import Imported
 from toolbox.engine.checkpoint import FORMAT_VERSION, serialise
 from toolbox.errors import InputError
 from toolbox.storage import Location

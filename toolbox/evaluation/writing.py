@@ -47,7 +47,7 @@ def _rows(detections: Detections, classes: Sequence[str]) -> list[dict[str, Any]
 
 def write_coco_results(path: str | Path, truth: Annotations, predictions: Sequence[Detections]) -> None:
     """With the source's own ids."""
-    images, categories = zip(truth.image_ids.tolist(), predictions, strict=True), truth.category_ids.tolist()
+    images, categories = zip(truth.image_ids.tolist(), predictions, strict=True), truth.category_ids
     _write(Path(path), [json.dumps([row for id_, found in images for row in coco_rows(id_, found, categories)])])
 
 

@@ -145,10 +145,11 @@ def test_an_image_in_two_joined_lists_counts_once(tmp_path, caplog):
     assert "1 image(s) of 'val'" in caplog.text
 
 
-def test_file_names_are_texts_unless_other_labels_are_in_sight(tmp_path):
+def test_file_names_are_texts_unless_other_labels_are_in_sight(tmp_path, caplog):
     write_images(tmp_path, "train/ab c_1.png", "train/deep/É_2.jpg", "val/3.5_3.png")
     assert text_splits(tmp_path) is None
     assert open_source(tmp_path).for_scoring("train").texts.tolist() == ["ab c_1", "É_2"]
+    assert "name is taken for its text, such as" in caplog.text
 
     (tmp_path / "boxes.json").write_text("{}")
     with pytest.raises(InputError, match=r"boxes\.json may hold labels.*name_pattern"):

@@ -1,5 +1,6 @@
 """Finds the splits of a folder of text data, and reads one."""
 
+import logging
 import os
 import re
 from collections import defaultdict
@@ -18,6 +19,8 @@ from toolbox.data.text.labels import TextLabels
 from toolbox.data.text.lists import LIST_SUFFIXES, checked_text, is_list, read_list
 from toolbox.data.text.stored import read_stored
 from toolbox.errors import InputError, first_few
+
+logger = logging.getLogger(__name__)
 
 _SEARCH_DEPTH = 4
 _SPLIT_WORDS = SPLIT_WORDS | {"evaluation": "test"}
@@ -83,7 +86,8 @@ def open_source(location: str | os.PathLike[str], name_pattern: str | None = Non
         for file in files
         if file.suffix.lower() in (*LIST_SUFFIXES, ".xml", ".json") and not file.name.lower().startswith(_NOT_LABELS)
     ]
-    if not any(is_image(file.name) for file in files):
+    image = next((file for file in files if is_image(file.name)), None)
+    if image is None:
         raise InputError(
             f"{path}: found no text data. Give a list whose lines are like `images/1.jpg Hello`, an LMDB database,"
             " a folder that holds either, or a folder of images that are named by their text."
@@ -92,6 +96,12 @@ def open_source(location: str | os.PathLike[str], name_pattern: str | None = Non
         raise InputError(
             f"{path}: {first_few(others, 3)} may hold labels, but not in lines like `images/1.jpg Hello`. Write such"
             " a list. If the images are named by their text, set train_dataloader.dataset.name_pattern='(.*)'."
+        )
+    if name_pattern is None:
+        logger.warning(
+            "%s holds no labels, so each image's name is taken for its text, such as %r. If that is right, set"
+            " train_dataloader.dataset.name_pattern='(.*)'. If not, add a list with lines like `images/1.jpg Hello`.",
+            *(path, image.stem),
         )
     folders = {name: [path / name] for name in listing(path)[0]}
     splits = folders if _aliases(folders) else {"all": [path]}
