@@ -206,6 +206,11 @@ def test_a_mangled_cfg_is_imported_or_refused_in_a_line(tmp_path_factory, number
         model.load_state_dict(imported.state_dict)
 
 
+def test_the_size_must_suit_a_map_that_is_coarser_than_every_prediction(importing):
+    fine_alone = SMALL[: SMALL.index("[convolutional]\nfilters=14")] + SMALL[SMALL.index("[upsample]") :]
+    assert "multiple of the largest stride, 8" in importing(fine_alone.replace("width=32", "width=36"))[2]
+
+
 def test_names_must_match_the_classes(importing):
     assert "it has 3 names, and m.cfg has 2 classes" in importing(names="a\nb\nc")[2]
     assert "more than one class is called 'a'" in importing(names="a\na")[2]

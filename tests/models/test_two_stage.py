@@ -19,6 +19,7 @@ from toolbox.engine.recipe import Recipe
 from toolbox.engine.weights import load_fitting
 from toolbox.errors import InputError
 from toolbox.models.assigners import Assignment
+from toolbox.models.assigners.assignment import Positives
 from toolbox.models.coders import MidpointOffsetCoder
 from toolbox.models.detectors.proposals import ProposalSelection
 from toolbox.models.heads import Candidates, RPNHead, StandardRoIHead
@@ -171,6 +172,24 @@ def test_horizontal_proposals_match_the_box_around_a_rotated_object_and_padding_
     assert torch.equal(match.boxes[match.positive][0], thin.boxes[0, 0])
 
 
+@pytest.mark.parametrize("flat", [[20.0, 20, 20, 40], [20.0, 30, 20, 0, 0.5]])
+def test_an_object_of_no_area_leaves_the_loss_finite_where_every_roi_is_encoded(flat, monkeypatch):
+    """Validation keeps such objects, and an accelerator computes on background rows too."""
+    monkeypatch.setattr(Assignment, "positives", lambda match: Positives(match.positive, compact=False))
+    targets = targets_of([8.0, 8, 30, 30, 0][: len(flat)], flat)
+    head = StandardRoIHead(1, [4], [8], targets.box_type, fc_out_channels=4)
+    rois, match = head.sample(Proposals(targets.boxes[:, :1] + 0.1, torch.tensor([[True]])), targets)
+    assert head.loss(head([torch.randn(1, 4, 8, 8)], rois), match)["loss_bbox"].isfinite()
+    assert match.positive.sum() == (~match.ignored).sum() == 2
+
+
+def test_proposals_that_are_not_numbers_become_padding():
+    boxes = torch.tensor([[[math.nan, 0, 9, 9], [20, 20, 30, 30], [40, 40, 50, 50]]])
+    found = ProposalSelection(0)(Candidates(torch.tensor([[[0.9], [math.nan], [0.5]]]), boxes, [3]), (64, 64))
+    assert found.boxes.isfinite().all()
+    assert found.boxes[found.valid].tolist() == [[40, 40, 50, 50]]
+
+
 def test_fine_tuning_keeps_background_and_the_rows_of_known_classes(tmp_path):
     recipe = Recipe(load_config("faster_rcnn_lite", SMALL))
     old, new = recipe.model({"classes": ["a", "b"]}), recipe.model({"classes": ["x", "y", "b"]})
@@ -192,6 +211,12 @@ def test_fine_tuning_keeps_background_and_the_rows_of_known_classes(tmp_path):
         ("r2cnn_lite", {"model.roi_head.bbox_roi_extractor.featmap_strides": [4]}, r"strides, \(8, 16, 32\)"),
         ("r2cnn_lite", {"model.roi_head.bbox_roi_extractor.roi_layer.output_size": [7, 7]}, "output_size"),
         ("faster_rcnn_lite", {"model.rpn_head.type": "RetinaHead"}, "model.rpn_head"),
+        ("r2cnn_lite", {"model.roi_head.branches.horizontal": None}, "set it to None here too"),
+        ("faster_rcnn_lite", {"model.roi_head": {"_delete_": True, "type": "RetinaHead"}}, "cannot be the roi_head"),
+        ("fcos_lite", {"model.head": {"_delete_": True, "type": "RPNHead"}}, "RPNHead cannot be the head"),
+        ("faster_rcnn_lite", {"model.rpn_head.feat_channels": -1}, "rpn_head: feat_channels is above 0"),
+        ("faster_rcnn_lite", {"model.roi_head.branches.bbox.loss_cls.type": "IoULoss"}, "loss_cls: .* compares boxes"),
+        ("yolov3_lite", {"model.head.loss_conf.type": "IoULoss"}, "loss_conf: .* compares boxes"),
         ("faster_rcnn_lite", {"model.test_cfg.score_thr": 0.1}, "It takes: rpn, rcnn, branches"),
     ],
 )
@@ -219,8 +244,12 @@ def test_both_branches_of_r2cnn_are_predicted_drawn_and_scored(rotated_scenes, t
     run = fit("r2cnn_lite", rotated_scenes, tmp_path / "run", 100, SMALL | norm)
     assert run.metrics["AP50"] > 0.5
     assert run.metrics["branches"]["horizontal"]["AP50"] > 0.5
-    assert "horizontal" in tbx("test", run.checkpoint)[1]
-    assert "horizontal" in (tmp_path / "run/report.html").read_text()
+    horizontal = f"{run.metrics['branches']['horizontal']['mAP']:.3f}"
+    assert re.search(rf"Branch horizontal:.*\| all .* {horizontal} ", tbx("test", run.checkpoint)[1], re.DOTALL)
+    page = (tmp_path / "run/report.html").read_text()
+    table = page[page.index("Branches") :].partition("</table>")[0]
+    assert horizontal in table
+    assert "{" not in table
 
     image = next(rotated_scenes.rglob("*.jpg"), None) or next(rotated_scenes.rglob("*.png"))
     for flags in ([], ["--tile", 112]):

@@ -96,6 +96,13 @@ def test_losses_and_scores_worked_on_paper(use_sigmoid):
     assert candidates.scores[0, 1].tolist() == pytest.approx([3 / 16, 1 / 8 if use_sigmoid else 1 / 16])
 
 
+def test_a_centre_can_reach_its_whole_cell_from_an_anchor_at_the_corner():
+    anchors = {"type": "AnchorGenerator", "scales_per_octave": 1, "ratios": [1]}
+    _, out = constant_head([math.log(3), *[0.0] * 6], anchor_generator=anchors)
+    assert out.priors.centres[1].tolist() == [16, 0]
+    assert HORIZONTAL.centres(out.boxes[0, 1]).tolist() == pytest.approx([28, 8])
+
+
 def test_the_head_takes_rotated_boxes():
     spec = {"type": "YOLOV3Head", "loss_bbox": {"type": "L1Loss"}}
     inferred = {"num_classes": 1, "in_channels": [1], "strides": [16], "box_type": ROTATED}

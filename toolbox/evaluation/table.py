@@ -10,7 +10,15 @@ COLUMNS = ("mAP", "AP50", "AP75", "AR100", "voc07_AP50", "voc12_AP50", "top1", "
 
 
 def metrics_table(metrics: Mapping[str, Any]) -> str:
-    """A row for each class and a last one for all. Without `per_class`, a row for each figure."""
+    """A row for each class and a last one for all. Without `per_class`, a row for each figure.
+
+    Each of a detector's other branches gets a table of its own.
+    """
+    branches = metrics.get("branches", {})
+    return "\n".join([_table(metrics), *(f"Branch {_text(name)}:\n{_table(own)}" for name, own in branches.items())])
+
+
+def _table(metrics: Mapping[str, Any]) -> str:
     per_class = metrics.get("per_class")
     columns = [key for key in COLUMNS if key in metrics]
     if per_class and columns:

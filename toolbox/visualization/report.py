@@ -85,9 +85,9 @@ def _legible(value: Any) -> Any:
 
 
 def _table(title: str, rows: Mapping[str, Any]) -> Table:
-    """A row is a mapping from column to value, or one value."""
+    """A row is a mapping from column to value, or one value. What is nested deeper does not fit a cell."""
     named = {name: row if isinstance(row, Mapping) else {"value": row} for name, row in islice(rows.items(), MOST_ROWS)}
-    columns = list(dict.fromkeys(column for row in named.values() for column in row))
+    columns = list(dict.fromkeys(key for row in named.values() for key in row if not isinstance(row[key], Mapping)))
     cells = [[str(name), *(row.get(column) for column in columns)] for name, row in named.items()]
     note = f"The first {MOST_ROWS} of {len(rows):,} rows." if len(rows) > MOST_ROWS else ""
     return Table(title.replace("_", " ").capitalize(), ["", *columns], cells, note)

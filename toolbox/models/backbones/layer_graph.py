@@ -1,5 +1,6 @@
 """A network that a config spells out layer by layer."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, NamedTuple, Self
 
@@ -125,6 +126,8 @@ class LayerGraph(nn.Module):
             self.layers.append(module)
             self.inputs.append(inputs)
         self.out_channels, self.strides = zip(*(shapes[index] for index in out_indices), strict=True)
+        # A map that is enlarged and joined to another may be coarser than any that comes out.
+        self.size_divisor = math.lcm(*(shape.stride for shape in shapes.values()))
         self._last_reader = {source: index for index, inputs in enumerate(self.inputs) for source in inputs}
         self.train()
 

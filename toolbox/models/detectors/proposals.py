@@ -1,7 +1,5 @@
 """From a proposal head's candidates to the regions that the second stage looks at."""
 
-import torch
-
 from toolbox.arguments import Spec, call_with, require
 from toolbox.models.detectors.selection import nms_threshold
 from toolbox.models.heads import Candidates
@@ -37,6 +35,4 @@ class ProposalSelection:
         # A stable sort, because scores that have saturated are equal.
         scores, places = candidates.scores.squeeze(2).where(kept, -1).sort(descending=True, stable=True)
         most = min(self.max_per_img, count)
-        valid, best = scores.narrow(1, 0, most) >= 0, take(boxes, places.narrow(1, 0, most))
-        unit = box_type.from_centres(boxes.new_ones(2), boxes.new_ones(2))
-        return Proposals(torch.where(valid.unsqueeze(2), best, unit), valid)
+        return Proposals.among(take(boxes, places.narrow(1, 0, most)), scores.narrow(1, 0, most) >= 0)

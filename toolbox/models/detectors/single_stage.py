@@ -5,10 +5,11 @@ from typing import Any, Literal
 
 from torch import Tensor
 
-from toolbox.arguments import Spec, call_with
+from toolbox.arguments import Spec, call_with, require
 from toolbox.models.assigners import Assigner
 from toolbox.models.base import Model
 from toolbox.models.detectors.selection import Selection, in_original_pixels
+from toolbox.models.heads import DenseHead
 from toolbox.models.preprocessor import ImagePreprocessor
 from toolbox.registry import ASSIGNERS, BACKBONES, HEADS, MODELS, NECKS
 from toolbox.structures import Batch, Detections, Targets, box_type_named
@@ -38,7 +39,7 @@ class SingleStageDetector(Model):
         super().__init__(call_with(ImagePreprocessor, data_preprocessor or {}, "model.data_preprocessor"))
         self.box_type = box_type_named(box_type)
         self.backbone = BACKBONES.build(backbone)
-        self.size_divisor = max(self.backbone.strides)
+        self.size_divisor = getattr(self.backbone, "size_divisor", max(self.backbone.strides))
         self.neck = neck and NECKS.build(neck, in_channels=self.backbone.out_channels, in_strides=self.backbone.strides)
         last = self.neck or self.backbone
         self.head = HEADS.build(
@@ -50,6 +51,7 @@ class SingleStageDetector(Model):
             object_sizes=object_sizes,
             assigner=call_with(_train_cfg, train_cfg or {}, "model.train_cfg"),
         )
+        require(isinstance(self.head, DenseHead), f"{head['type']} cannot be the head. Use one such as RetinaHead")
         self.rows_before_classes = getattr(self.head, "rows_before_classes", 0)
         self.select = call_with(Selection, test_cfg or {}, "model.test_cfg", max_objects=max_objects)
 

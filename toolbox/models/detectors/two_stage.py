@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 import torch
 from torch import Tensor
 
-from toolbox.arguments import Spec, call_with, check_kind, with_places
+from toolbox.arguments import Spec, call_with, check_kind, require, with_places
 from toolbox.errors import InputError, did_you_mean
 from toolbox.models.base import Model
 from toolbox.models.detectors.proposals import ProposalSelection
@@ -49,7 +49,7 @@ class TwoStageDetector(Model):
         super().__init__(call_with(ImagePreprocessor, data_preprocessor or {}, "model.data_preprocessor"))
         self.box_type = box_type_named(box_type)
         self.backbone = BACKBONES.build(backbone)
-        self.size_divisor = max(self.backbone.strides)
+        self.size_divisor = getattr(self.backbone, "size_divisor", max(self.backbone.strides))
         self.neck = neck and NECKS.build(neck, in_channels=self.backbone.out_channels, in_strides=self.backbone.strides)
         last = self.neck or self.backbone
         facts = {"in_channels": last.out_channels, "strides": last.strides, "box_type": self.box_type}
@@ -57,6 +57,7 @@ class TwoStageDetector(Model):
         rpn, rcnn, training_proposals = call_with(_train_cfg, train_cfg or {}, "model.train_cfg")
         self.rpn_head = HEADS.build(rpn_head, **facts, **rpn)
         self.roi_head = HEADS.build(roi_head, **facts, **rcnn, num_classes=len(classes))
+        require(hasattr(self.roi_head, "branches"), f"{roi_head['type']} cannot be the roi_head. Use StandardRoIHead")
         self.propose_to_learn = call_with(ProposalSelection, training_proposals, max_objects=max_objects)
         self.propose, self.selections = call_with(
             _test_cfg, test_cfg or {}, "model.test_cfg", names=list(self.roi_head.branches), max_objects=max_objects
@@ -144,7 +145,8 @@ def _test_cfg(
             continue
         check_kind(changes, Spec, place)
         if name not in names:
-            raise InputError(f"{place}: the RoI head's branches are {', '.join(names)}.{did_you_mean(name, names)}")
+            hint = did_you_mean(name, names) or " To leave a branch out, set it to None here too."
+            raise InputError(f"{place}: the RoI head's branches are {', '.join(names)}.{hint}")
         call_with(_branch_test_cfg, changes, place)
         selections[name] = call_with(
             Selection, with_places({**(rcnn or {}), **changes}, place), max_objects=max_objects

@@ -55,6 +55,7 @@ class DenseHead(nn.Module, ABC):
 def tower(in_channels: Sequence[int], width: int | None, depth: int, norm_cfg: Spec | None) -> tuple[nn.Module, int]:
     """A stack of 3x3 convolutions that all levels share, and the channels that come out of it."""
     require(len(set(in_channels)) == 1, f"the head needs maps of one width, not {tuple(in_channels)}. Add a neck")
+    require(width is None or width > 0, "feat_channels is above 0")
     channels, layers = in_channels[0], nn.Sequential()
     for _ in range(depth):
         layers.append(block := conv_block(channels, width or channels, 3, norm_cfg=norm_cfg))
@@ -96,8 +97,18 @@ def box_type_of_coder(spec: Spec, default: BoxType) -> BoxType:
     return getattr(CODERS.lookup(spec), "box_type", default)
 
 
-def build_sigmoid_loss(spec: Spec) -> nn.Module:
+def build_class_loss(spec: Spec) -> nn.Module:
     loss = LOSSES.build(spec)
+    if getattr(loss, "compares", "codes") != "codes":
+        raise InputError(
+            f"{place_of(spec, 'loss')}: {spec['type']} compares boxes, so it goes in loss_bbox."
+            " Use a loss such as CrossEntropyLoss here."
+        )
+    return loss
+
+
+def build_sigmoid_loss(spec: Spec) -> nn.Module:
+    loss = build_class_loss(spec)
     if not getattr(loss, "use_sigmoid", True):
         raise InputError(f"{place_of(spec, 'loss')}: this head has no background class. Set use_sigmoid=True.")
     return loss

@@ -21,6 +21,14 @@ class Proposals(NamedTuple):
     boxes: Tensor  # [B, P, D]; padding is a unit box
     valid: Tensor  # [B, P]
 
+    @staticmethod
+    def among(boxes: Tensor, wanted: Tensor) -> "Proposals":
+        """The `wanted` boxes that have an area. Coders divide by every RoI's sides, even where its weight is 0."""
+        box_type = box_type_of(boxes)
+        valid = wanted & (box_type.sizes(boxes).amin(2) > 0)
+        unit = box_type.from_centres(boxes.new_ones(2), boxes.new_ones(2))
+        return Proposals(torch.where(valid.unsqueeze(2), boxes, unit), valid)
+
 
 @HEADS.register_module()
 class StandardRoIHead(nn.Module):
@@ -75,7 +83,8 @@ class StandardRoIHead(nn.Module):
         boxes, valid = proposals
         alike = targets.as_type(box_type_of(boxes))
         if self.sampler.add_gt_as_proposals:
-            boxes, valid = torch.cat([boxes, alike.boxes], 1), torch.cat([valid, alike.valid], 1)
+            objects = Proposals.among(alike.boxes, alike.valid)
+            boxes, valid = torch.cat([boxes, objects.boxes], 1), torch.cat([valid, objects.valid], 1)
         matches = [self.assigner(_as_priors(own), alike.of_image(image)) for image, own in enumerate(boxes.unbind())]
         places, match = self.sampler(
             Assignment(

@@ -49,7 +49,8 @@ class Branch(nn.Module):
         self.box_type = dense.box_type_of_coder(bbox_coder, box_type)
         require(self.box_type in (HORIZONTAL, box_type), "a coder of rotated boxes needs model.box_type='rotated'")
         self.coder = dense.build_coder(bbox_coder, self.box_type, ["boxes"])
-        self.loss_cls, self.loss_bbox = LOSSES.build(loss_cls), LOSSES.build(loss_bbox, box_type=self.box_type)
+        self.loss_cls = dense.build_class_loss(loss_cls)
+        self.loss_bbox = LOSSES.build(loss_bbox, box_type=self.box_type)
         self.num_classes, self.iou_aware = num_classes, iou_aware
 
         # Background has a layer of its own, so that every row of these belongs to a class.

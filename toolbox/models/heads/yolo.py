@@ -83,12 +83,9 @@ class YOLOV3Head(dense.DenseHead):
         self.coder = dense.build_coder(bbox_coder or DEFAULT_CODERS[box_type], box_type, ["cells", "boxes"])
         self.rows_before_classes = self.coder.code_size + 1
         require(loss_bbox or self.coder.reference == "cells", "loss_xy suits only YOLOBBoxCoder. Set a loss_bbox")
-        self.loss_cls, self.loss_conf = LOSSES.build(loss_cls), dense.build_sigmoid_loss(loss_conf)
+        self.loss_cls, self.loss_conf = dense.build_class_loss(loss_cls), dense.build_sigmoid_loss(loss_conf)
         self.loss_xy, self.loss_wh = dense.build_sigmoid_loss(loss_xy), LOSSES.build(loss_wh)
-        require(
-            all(getattr(loss, "compares", "codes") == "codes" for loss in (self.loss_xy, self.loss_wh)),
-            "a loss on whole boxes goes in loss_bbox, not in loss_xy or loss_wh",
-        )
+        require(getattr(self.loss_wh, "compares", "codes") == "codes", "a loss on boxes goes in loss_bbox, not loss_wh")
         self.loss_bbox = LOSSES.build(loss_bbox, box_type=box_type) if loss_bbox else None
 
         self.convs_bridge = nn.ModuleList(
@@ -145,4 +142,7 @@ class YOLOV3Head(dense.DenseHead):
         if self.coder.reference == "boxes":
             return priors.boxes
         spans = self.spans.index_select(0, priors.levels).unsqueeze(1)
-        return torch.cat([priors.centres, spans, HORIZONTAL.sizes(priors.boxes)], 1)
+        # The cell that holds the anchor, which other generators than YOLO's put at its corner.
+        strides = priors.strides.unsqueeze(1)
+        centres = ((priors.centres / strides).floor() + 0.5) * strides
+        return torch.cat([centres, spans, HORIZONTAL.sizes(priors.boxes)], 1)
