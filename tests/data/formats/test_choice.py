@@ -49,3 +49,8 @@ def test_a_wrong_choice_is_refused(tmp_path, name, message):
     side_by_side(tmp_path)
     with pytest.raises(InputError, match=message):
         open_dataset(f"{tmp_path}@{name}")
+
+
+def test_an_archive_is_to_be_unpacked(tmp_path):
+    with pytest.raises(InputError, match="Unpack it"):
+        open_dataset(write(tmp_path / "export.ZIP", "PK"))

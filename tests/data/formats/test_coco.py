@@ -162,3 +162,11 @@ def test_written_labels_read_back_after_the_folder_moves(tmp_path):
     assert again.paths.tolist() == [str(tmp_path / "new/pictures/a.jpg")]
     assert (names_of(again), again.category_ids, boxes_of(again)) == (["猫", "dog"], (7, 0), boxes_of(labels))
     assert (again.crowd.tolist(), again.difficult.tolist()) == ([True, False], [False, True])
+
+
+def test_training_and_testing_are_train_and_test(tmp_path):
+    for folder, name in (("training", "training/labels.json"), ("testing", "testing.json")):
+        picture(tmp_path / folder / "a.jpg")
+        write_json(tmp_path / name, coco_document())
+    found = {name: read_split(tmp_path, name).paths.tolist() for name in split_names(tmp_path)}
+    assert found == {name: [str(tmp_path / f"{name}ing/a.jpg")] for name in ("train", "test")}

@@ -76,3 +76,13 @@ def test_written_labels_read_back(tmp_path):
 def test_a_name_that_would_not_read_back_is_refused(tmp_path, name):
     with pytest.raises(InputError, match="cannot hold the class name"):
         dota.write_labels(tmp_path / "a.txt", np.zeros((1, 4, 2)), [name], [False])
+
+
+def test_original_labels_beside_converted_ones_find_their_own_splits_images(tmp_path):
+    for split in ("train", "val"):
+        picture(tmp_path / f"images/{split}/a.jpg")
+        write(tmp_path / f"labels/{split}/a.txt", "0 .1 .1 .3 .1 .3 .3 .1 .3")
+        write(tmp_path / f"labels/{split}_original/a.txt", "2 4 12 4 12 20 2 20 ship 0")
+    for split in ("train", "val"):
+        labels = read_split(tmp_path, split)
+        assert (labels.classes, labels.paths.tolist()) == (("ship",), [str(tmp_path / f"images/{split}/a.jpg")])

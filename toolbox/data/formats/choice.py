@@ -27,6 +27,8 @@ def open_dataset(path: str | os.PathLike[str]) -> Format:
                 faults.append(error)
     if not found and faults:
         raise faults[0]
+    if not found and path.name.lower().endswith((".zip", ".tar", ".tar.gz", ".tgz", ".7z", ".rar")) and path.is_file():
+        raise InputError(f"{path}: an archive. Unpack it, and give --data the folder.")
     if not found:
         raise InputError(
             f"{path}: found no labels in a known format ({', '.join(names)})."

@@ -155,7 +155,7 @@ def _floats(values: list[Any], shape: tuple[int, ...]) -> np.ndarray | None:
 
 def _box(value: Any, place: str) -> list[float]:
     if not isinstance(value, list | tuple) or len(value) != 4:
-        raise InputError(f"{place}: expected [x, y, width, height], but found {value!r:.60}.")
+        raise InputError(f"{place}: expected [x, y, width, height], but found {value!r:.60}. Export with boxes.")
     return [number(each, place) for each in value]
 
 

@@ -18,6 +18,7 @@ logger = logging.getLogger(__name__)
 _OTHER_TASKS = ("captions_", "person_keypoints_", "panoptic_", "stuff_", "image_info_")
 _OTHER_FORMATS = re.compile(r'"(shapes|imageData|imagePath|coordinates)"\s*:')
 _NAMES_TO_TRY = 32
+_WORDS = {word: word for word in SPLIT_WORDS} | {"training": "train", "testing": "test"}
 
 
 def find_splits(path: Path) -> tuple[dict[str, Path], dict[str, str]]:
@@ -83,10 +84,10 @@ def _long_name(file: Path) -> str:
 
 def _split_word(file: Path) -> str | None:
     """`val` for instances_val2017.json, and for val/_annotations.coco.json."""
-    words = [word for word in re.findall("[a-z]+", file.stem.lower()) if word in SPLIT_WORDS]
+    words = [_WORDS[word] for word in re.findall("[a-z]+", file.stem.lower()) if word in _WORDS]
     folder = file.parent.parent if file.parent.name.lower() == "annotations" else file.parent
     name = folder.name.lower().rstrip("0123456789")
-    return words[-1] if words else name if name in SPLIT_WORDS else None
+    return words[-1] if words else _WORDS.get(name)
 
 
 def image_paths(file: Path, names: list[str], subset: str = "") -> list[str]:

@@ -115,7 +115,7 @@ def _named_image_folders(labels: Path, root: Path) -> Iterator[Path]:
                 yield mirror
             elif subfolder(images, *SPLIT_WORDS) is None:
                 yield images
-            elif own := subfolder(images, *parts):
+            elif own := subfolder(images, *parts, *sorted(split_words(labels.name))):  # or labels/train_original
                 yield own
 
 
