@@ -27,4 +27,4 @@ val_dataloader = dict(dataset=dict(pipeline=[dict(type="RescaleToHeight", height
 val_evaluator = dict(headline="accuracy_alnum")
 
 global_batch_size = 24
-train_cfg = dict(max_iters=3500)
+train_cfg = dict(max_iters=2500)
