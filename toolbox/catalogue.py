@@ -15,12 +15,12 @@ from toolbox.registry import KINDS
 CONFIGS = "configs"
 # What the toolbox passes to a constructor that names it, and a config therefore cannot set.
 INFERRED = {
-    "models": ("classes", "max_objects"),
+    "models": ("classes", "max_objects", "object_sizes"),
     "necks": ("in_channels", "in_strides"),
-    "heads": ("num_classes", "classes", "in_channels", "strides", "box_type", "assigner", "sampler"),
+    "heads": ("num_classes", "classes", "in_channels", "strides", "box_type", "assigner", "sampler", "object_sizes"),
     "roi_extractors": ("in_channels", "strides"),
     "coders": ("box_type",),
-    "priors": ("strides", "box_type"),
+    "priors": ("strides", "box_type", "object_sizes"),
     "losses": ("box_type",),
     "datasets": ("box_type",),
     "optimizers": ("params",),

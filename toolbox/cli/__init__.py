@@ -23,7 +23,9 @@ OPENCV_FIX = (
 
 
 def build_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="tbx", description="Train, score and run object detectors.")
+    parser = argparse.ArgumentParser(
+        prog="tbx", description="Train, score and run detectors, text recognisers and classifiers."
+    )
     parser.add_argument("--version", action="version", version=toolbox.__version__)
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
     for module in COMMANDS:

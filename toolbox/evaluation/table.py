@@ -32,7 +32,8 @@ def _table(metrics: Mapping[str, Any]) -> str:
     table = AsciiTable([[_text(cell) for cell in row] for row in rows])
     table.inner_footing_row_border = bool(per_class and columns)
     table.justify_columns = dict.fromkeys(range(1, len(rows[0])), "right")
-    return table.table
+    branches = metrics.get("branches", {}).items()
+    return "\n".join([table.table, *(f"Branch {_text(name)}:\n{metrics_table(scores)}" for name, scores in branches)])
 
 
 def _text(value: object) -> str:
