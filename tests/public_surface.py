@@ -5,11 +5,10 @@ import inspect
 from importlib import import_module
 from pathlib import Path
 
-from toolbox.plugins import CORE
-
 from toolbox import catalogue
 from toolbox.cli import build_parser
 from toolbox.config.keys import DEFAULTS
+from toolbox.plugins import CORE
 
 RECORD = Path(__file__).with_suffix(".txt")
 MODULES = ("toolbox", "toolbox.apis", "toolbox.ops", "toolbox.structures", "toolbox.testing")

@@ -8,7 +8,7 @@ import toolbox
 from toolbox.config import config_text, load_config, shipped_configs
 from toolbox.data.synthetic import write_scenes
 from toolbox.engine.recipe import Recipe
-from toolbox.testing import check_config, example_batch
+from toolbox.testing import check_config, check_training_step, example_batch
 
 
 def test_every_family_has_a_lite_recipe_a_full_one_and_a_readme():
@@ -27,7 +27,12 @@ def test_it_builds_at_full_size_and_survives_being_written_out(name, tmp_path):
     assert load_config(tmp_path / "again.py") == recipe.config
 
 
-@pytest.mark.parametrize("name", DETECTORS)
+@pytest.mark.parametrize("name", [name for name in DETECTORS if name not in LITE])
+def test_a_full_recipe_takes_steps_on_any_batch(name):
+    check_training_step(name, narrow(name))
+
+
+@pytest.mark.parametrize("name", [pytest.param(n, marks=() if n in LITE else pytest.mark.long) for n in DETECTORS])
 def test_a_detector_takes_steps_on_any_batch_and_suits_a_gpu(name):
     check_config(name, narrow(name))
 

@@ -55,7 +55,7 @@ def read_split(
             from the default training split. By default the validation split, the only one, or `test`.
         classes: The class list to label by, matched by name. Objects of other classes are dropped.
         subset: Whether a person wrote `classes`, so that a name which the dataset lacks is a mistake.
-        need_images: Whether a missing or unreadable image is an error.
+        need_images: Whether an unreadable image, or finding none at all, is an error.
     """
     splits = BoxSplits(path)
     annotations = splits.for_scoring(split)

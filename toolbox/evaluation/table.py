@@ -32,8 +32,7 @@ def _table(metrics: Mapping[str, Any]) -> str:
     table = AsciiTable([[_text(cell) for cell in row] for row in rows])
     table.inner_footing_row_border = bool(per_class and columns)
     table.justify_columns = dict.fromkeys(range(1, len(rows[0])), "right")
-    branches = metrics.get("branches", {}).items()
-    return "\n".join([table.table, *(f"Branch {_text(name)}:\n{metrics_table(scores)}" for name, scores in branches)])
+    return table.table
 
 
 def _text(value: object) -> str:

@@ -23,7 +23,7 @@ def probe_images(sizes: Sequence[tuple[int, int]]) -> list[np.ndarray]:
     def layer(size: tuple[int, int], cells: int) -> np.ndarray:
         return cv2.resize(rng.normal(0, 40, (cells, cells, 3)), size, interpolation=cv2.INTER_CUBIC)
 
-    return [(128 + sum(layer(size, n) for n in (4, 16, 64))).clip(0, 255).astype(np.uint8) for size in sizes]
+    return [(128 + layer(size, 4) + layer(size, 16) + layer(size, 64)).clip(0, 255).astype(np.uint8) for size in sizes]
 
 
 @singledispatch
