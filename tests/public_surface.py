@@ -2,6 +2,7 @@
 
 import argparse
 import inspect
+import re
 from importlib import import_module
 from pathlib import Path
 
@@ -12,13 +13,11 @@ from toolbox.plugins import CORE
 
 RECORD = Path(__file__).with_suffix(".txt")
 MODULES = ("toolbox", "toolbox.apis", "toolbox.ops", "toolbox.structures", "toolbox.testing")
-# What plugins subclass or call, as the manual names it.
-FOR_PLUGINS = """
-    errors.ToolboxError errors.InputError arguments.require models.Model models.averaging.share_of_total
-    models.heads.DenseHead models.heads.Candidates models.assigners.Assigner models.assigners.Assignment
-    models.coders.Coder models.samplers.Sampler models.priors.PriorGenerator evaluation.Metric data.tiling.Tiling
-    data.transforms.Transform data.transforms.GeometricTransform data.formats.Format data.formats.FilePerImage
-    data.formats.ImageLabels data.dataset.Dataset
+# What the manual names outside the table in docs/plugins.md.
+ALSO_DOCUMENTED = """
+    errors.ToolboxError models.samplers.Sampler models.priors.PriorGenerator evaluation.Metric data.tiling.Tiling
+    data.transforms.Transform data.transforms.GeometricTransform data.dataset.Dataset
+    data.formats.outlines.upright_corners
 """
 
 
@@ -54,11 +53,17 @@ def flag_lines(name, parser):
                 yield from (f"{name} {flag} {choice}".rstrip() for choice in ["", *(action.choices or ())])
 
 
+def for_plugins():
+    page = (RECORD.parents[1] / "docs/plugins.md").read_text("utf-8")
+    for module, names in re.findall(r"^\| `(toolbox\.[\w.]+)` \|(.*)", page, re.MULTILINE):
+        yield from (f"{module}.{name}" for name in re.findall(r"`(\w+)`", names))
+
+
 def surface():
     lines = [*flag_lines("tbx", build_parser()), *(f"config key {key}" for key in DEFAULTS)]
     exported = [f"{module}.{name}" for module in MODULES for name in import_module(module).__all__]
     registries = [f"toolbox.registry.{name}" for name in vars(import_module("toolbox.registry")) if name.isupper()]
-    for name in [*exported, *registries, *(f"toolbox.{name}" for name in FOR_PLUGINS.split())]:
+    for name in [*exported, *registries, *for_plugins(), *(f"toolbox.{name}" for name in ALSO_DOCUMENTED.split())]:
         module, _, member = name.rpartition(".")
         lines += object_lines(name, getattr(import_module(module), member))
     for kind in catalogue.kinds():

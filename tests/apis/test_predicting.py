@@ -76,8 +76,10 @@ def test_a_video_gives_a_line_and_a_picture_for_each_frame(trained, clip, tmp_pa
     lines, expected = list(map(json.loads, output.splitlines())), toolbox.load(trained.checkpoint)(frames_of(clip), 0.1)
     assert status == 0 and [(line["image"], line["frame"]) for line in lines] == [(str(clip), n) for n in range(9)]
     assert [line["detections"] for line in lines] == [found.to_dict()["detections"] for found in expected] != [[]] * 9
-    for picture, found in zip(frames_of(tmp_path / "o/é clip.mp4"), expected, strict=True):
-        assert np.abs(picture.astype(int) - found.draw()).mean() < 15
+    # Compression changes the pixels, so each frame need only be nearest to its own drawing.
+    others = [*(found.draw() for found in expected), *frames_of(clip)]
+    film = frames_of(tmp_path / "o/é clip.mp4")
+    assert [np.abs(np.array(others, int) - picture).mean((1, 2, 3)).argmin() for picture in film] == list(range(9))
 
 
 def test_damaged_videos_are_reported_after_what_they_hold(trained, clip, tmp_path, tbx):

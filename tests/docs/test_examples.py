@@ -10,6 +10,7 @@ from pathlib import Path
 import cv2
 import pytest
 from PIL import Image
+from runs import TINY
 
 import toolbox
 from toolbox.apis import training
@@ -47,7 +48,7 @@ def test_every_command_has_flags_that_exist_and_a_config_that_does(name):
 
 
 @pytest.fixture(scope="module")
-def users_files(tmp_path_factory, trained):
+def users_files(tmp_path_factory):
     home = tmp_path_factory.mktemp("home")
     data = write_scenes(home / "path/to/dataset", {"train": 4, "val": 2, "test": 2}, size=(96, 64))
     write_scenes(home / "scenes", {"train": 2, "val": 1}, size=(500, 200), rotated=True)
@@ -70,7 +71,7 @@ def in_seconds(config, options=None):
     settings = load_config(config, options)
     small = {"global_batch_size": 2, "train_dataloader.num_workers": 0, "val_dataloader.num_workers": 0}
     small |= {"train_cfg": {"_delete_": True, "max_iters": 1}, "param_scheduler": None}
-    if settings["model"]["backbone"]["type"] == "ResNet":
+    if settings["model"]["backbone"]["type"] == "ResNet" and config != TINY:
         small |= {"model.backbone.base_channels": 8, "model.backbone.init_cfg": None}
     return apply_overrides(settings, small | {"default_hooks.visualization": None})
 
@@ -109,14 +110,16 @@ def is_plain_assignment(node):
 @pytest.mark.parametrize("name", [name for name, page in PAGES.items() if blocks(page)])
 def test_the_examples_run(name, sandbox, trained, capsys):
     examples = [(language, text) for language, text in blocks(PAGES[name]) if language not in ELSEWHERE.get(name, ())]
-    if not any("--work-dir work" in text or 'work_dir="work"' in text for _, text in examples):
-        shutil.copytree(trained.work_dir, "work")
+    page = "".join(text for _, text in examples)
+    if not re.search(r"work.dir.{1,2}work", page):
+        toolbox.train(TINY, "path/to/dataset", "work")
+    if "reader/best.pth" in page:
+        toolbox.train("crnn_lite", "plates", "reader")
+        shutil.copy(trained.checkpoint, "plates/best.pth")
     names = {"__name__": "example", "toolbox": toolbox, "image": read_image("photo.jpg")}
     names["detect"] = lambda image: toolbox.load(trained.checkpoint)(image)[0].detections
     for language, text in examples:
         if language == "python":
-            if 'work_dir="work"' in text:
-                shutil.rmtree("work", ignore_errors=True)
             run_python(text, names, trained)
         for words in commands(text) if language == "sh" else ():
             assert main(words) == 0, f"tbx {shlex.join(words)}\n{capsys.readouterr().err}"

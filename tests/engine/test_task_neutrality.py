@@ -10,7 +10,13 @@ import toolbox.engine
 # The interfaces that every task shares. Anything else below the engine belongs to some task.
 SHARED = (
     *("toolbox.arguments", "toolbox.config", "toolbox.errors", "toolbox.logs", "toolbox.registry", "toolbox.storage"),
-    *("toolbox.engine", "toolbox.structures.batch", "toolbox.models.base", "toolbox.models.averaging"),
+    *(
+        "toolbox.engine",
+        "toolbox.plugins",
+        "toolbox.structures.batch",
+        "toolbox.models.base",
+        "toolbox.models.averaging",
+    ),
     *(f"toolbox.data.{name}" for name in ("dataset", "loader", "sampler", "seeding", "datasets.build_dataset")),
     "toolbox.data.collate.padded_size",
     "toolbox.evaluation.metrics.Metric",
