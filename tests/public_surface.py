@@ -38,7 +38,7 @@ def object_lines(name, target):
     for base in target.__mro__ if inspect.isclass(target) else ():
         members = dict.fromkeys(vars(base).get("__annotations__", {})) | dict(vars(base))
         for member, value in members.items() if base.__module__.startswith("toolbox") else ():
-            if member == "__call__" or not member.startswith("_"):
+            if member in ("__call__", "__init__") or not member.startswith("_"):
                 yield from object_lines(f"{name}.{member}", value if inspect.isfunction(value) else None)
 
 

@@ -5,6 +5,7 @@ import shutil
 import cv2
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
@@ -89,3 +90,17 @@ def test_damaged_videos_are_reported_after_what_they_hold(trained, clip, tmp_pat
     status, output, errors = tbx("predict", trained.checkpoint, junk, clip, "--json")
     assert status == 2 and 0 < len(output.splitlines()) < 9
     assert "junk.mp4: it is damaged" in errors and f"{len(output.splitlines())} of its 9 frames" in errors
+
+
+def test_a_batch_size_below_one_is_refused(trained):
+    with pytest.raises(InputError, match="val_dataloader.batch_size"):
+        toolbox.load(trained.checkpoint, cfg_options={"val_dataloader.batch_size": 0})
+
+
+def test_a_checkpoint_cannot_choose_the_kind_of_store_that_is_opened(trained, scenes, tmp_path):
+    content = torch.load(trained.checkpoint)
+    content["config"]["train_dataloader"]["dataset"]["data_root"] = "memory://elsewhere"
+    torch.save(content, tmp_path / "strange.pth")
+    with pytest.raises(InputError, match="If you trust that"):
+        toolbox.evaluate(tmp_path / "strange.pth")
+    assert toolbox.evaluate(tmp_path / "strange.pth", scenes) == trained.metrics

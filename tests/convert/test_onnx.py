@@ -119,11 +119,11 @@ def test_the_guides_script_needs_nothing_of_ours(export, tmp_path):
     checkpoint, out = export("oriented_rcnn")
     page = (Path(__file__).parents[2] / "docs/deployment.md").read_text()
     forbid = "import sys; sys.modules.update(dict.fromkeys(['toolbox', 'torch', 'cv2', 'onnx']))\n"
-    script = forbid + re.search(r"```python\n(.*?)```", page, re.DOTALL)[1]
+    script = forbid + re.search(r"```python\n(.*?)```", page, re.DOTALL)[1].replace("0.3", "0.0")
     Image.fromarray(probe_images([(100, 75)])[0]).save(photo := tmp_path / "photo.png")
     lines = subprocess.check_output([sys.executable, "-c", script, out, photo], text=True).splitlines()
 
-    (expected,), rows = toolbox.load(checkpoint)(photo), [json.loads(line) for line in lines]
+    (expected,), rows = toolbox.load(checkpoint)(photo, 0.0), [json.loads(line) for line in lines]
     boxes, scores = (torch.tensor([row[key] for row in rows]) for key in ("box", "score"))
     # The two libraries round a resized pixel differently, which random weights make much of.
     iou, match = toolbox.ops.box_iou_rotated(expected.detections.boxes, boxes).max(1)

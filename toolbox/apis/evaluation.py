@@ -11,6 +11,7 @@ from toolbox.engine.hardware import choose_device
 from toolbox.engine.provenance import naming_missing_plugins
 from toolbox.engine.recipe import Recipe
 from toolbox.engine.scoring import Scorer, Scores
+from toolbox.errors import InputError
 from toolbox.logs import logging_to
 from toolbox.storage import Location
 
@@ -65,6 +66,7 @@ class Evaluation:
         overrides = {"val_cfg.max_samples": None} | self.options
         if self.config is None:
             settings = stored_config(checkpoint, overrides)
+            _refuse_unusual_urls(checkpoint, settings, data_is_given=self.data is not None)
         else:
             settings = load_config(self.config, overrides)
             # A config that holds only some sections, such as the model, takes the rest from the checkpoint.
@@ -84,3 +86,23 @@ class Evaluation:
 
 def _data_keys(dataset: Spec) -> dict[str, Any]:
     return {key: dataset[key] for key in ("data_root", "split", "metainfo") if key in dataset}
+
+
+def _refuse_unusual_urls(checkpoint: Checkpoint, settings: Spec, data_is_given: bool) -> None:
+    """fsspec imports the module that a URL's scheme names, which a stranger's file must not choose."""
+
+    def urls(value: Any) -> set[str]:
+        if isinstance(value, dict):
+            value = [inner for key, inner in value.items() if key != "data_root" or not data_is_given]
+        if isinstance(value, list | tuple):
+            return set().union(*map(urls, value))
+        return {value} if isinstance(value, str) and storage.is_url(value) else set()
+
+    stored, used = (
+        [each.get("train_dataloader"), each.get("val_dataloader")] for each in (checkpoint["config"], settings)
+    )
+    for url in sorted(urls(stored) & urls(used)):
+        if "::" in url or not url.startswith(("s3://", "gs://", "file://")):
+            raise InputError(
+                f"The checkpoint's data is at {url}. If you trust that, name it with --data or in a config."
+            )

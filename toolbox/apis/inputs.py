@@ -9,20 +9,28 @@ from toolbox import storage
 from toolbox.data.folders import walk
 from toolbox.data.images import IMAGE_SUFFIXES
 from toolbox.data.video import VIDEO_SUFFIXES
-from toolbox.errors import InputError
+from toolbox.errors import InputError, ToolboxError
 
 
 def is_video(name: str) -> bool:
     return _suffix(name) in VIDEO_SUFFIXES
 
 
-def find_inputs(names: Sequence[str]) -> tuple[list[str], list[InputError]]:
+def fetch(location: str) -> Path:
+    """A host that does not answer is one bad input among many, and no reason to stop."""
+    try:
+        return storage.local_file(location, "the input")
+    except ToolboxError as error:
+        raise InputError(str(error)) from error
+
+
+def find_inputs(names: Sequence[str]) -> tuple[list[str], list[ToolboxError]]:
     """The images and videos among files, folders, URLs and globs, each once, and what led to none."""
     files, problems = [], []
     for name in names:
         try:
             files += _expand(name)
-        except InputError as error:
+        except ToolboxError as error:
             problems.append(error)
     return list(dict.fromkeys(files)), problems
 

@@ -7,8 +7,7 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from toolbox import storage
-from toolbox.apis.inputs import is_video
+from toolbox.apis.inputs import fetch, is_video
 from toolbox.apis.prediction import Predictor
 from toolbox.data.video import Video
 from toolbox.errors import InputError
@@ -63,7 +62,7 @@ class FileRun:
         return outcomes
 
     def _video(self, file: str) -> Iterator[Outcome]:
-        video = Video(storage.local_file(file, "the video"), file)
+        video = Video(fetch(file), file)
         with closing(Film(self.pictures.get(file, Path()), video.rate)) as film:
             for number, result in enumerate(self._in_batches(video)):
                 if file in self.pictures:

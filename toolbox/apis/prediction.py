@@ -151,7 +151,7 @@ def load(
     model = restore_model(recipe, content, content["facts"], str(checkpoint), choose_device(device))
     loader, classes = recipe.config["val_dataloader"], content["facts"]["classes"]
     with naming_missing_plugins(content, checkpoint):
-        inference = Inference(model, Pipeline(loader["dataset"]["pipeline"]), loader.get("batch_size", 4))
+        inference = Inference(model, Pipeline(loader["dataset"]["pipeline"]), recipe.val_batch_size())
     tile = recipe.config["val_cfg"].get("tile")
 
     if not (hasattr(model, "select") if model.task == "detection" else model.task in ("text", "classification")):

@@ -1,5 +1,6 @@
 """From a checkpoint to a model that predicts."""
 
+import logging
 import shlex
 from collections.abc import Mapping
 from typing import Any
@@ -19,6 +20,8 @@ from toolbox.errors import InputError
 from toolbox.models import Model
 from toolbox.registry import ASSIGNERS, LOSSES, UnknownTypeError
 from toolbox.storage import Location
+
+logger = logging.getLogger(__name__)
 
 
 def read_model(location: Location) -> Checkpoint:
@@ -50,6 +53,10 @@ def restore_model(
     if "graph" in checkpoint:
         if recipe.config["model"] != stored_config(checkpoint)["model"]:
             raise InputError(f"{source}: its model is fixed. Give these settings to `tbx export`.")
+        if (most := facts.get("max_objects", 0)) > max(100, checkpoint["facts"].get("max_objects", 0)):
+            logger.warning(
+                "An image has %d objects. Unless %s was exported with that max_per_img, some are lost.", most, source
+            )
         return ExportedModel(checkpoint, source, device)
     try:
         # Building draws first weights, which must not disturb the caller's random numbers.

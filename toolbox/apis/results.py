@@ -12,6 +12,7 @@ import numpy as np
 from PIL import Image
 
 from toolbox import storage
+from toolbox.apis.inputs import fetch
 from toolbox.data.images import read_image
 from toolbox.errors import InputError, first_few
 from toolbox.evaluation import prediction_record
@@ -27,7 +28,7 @@ NOTEBOOK_PICTURE = (1280, 1280)  # at most
 
 def pixels_of(source: ImageSource) -> np.ndarray:
     is_url = isinstance(source, str) and storage.is_url(source)
-    return read_image(storage.local_file(str(source), "the image's URL") if is_url else source)
+    return read_image(fetch(str(source)) if is_url else source)
 
 
 @dataclass(frozen=True, kw_only=True)

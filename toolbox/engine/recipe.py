@@ -87,18 +87,21 @@ class Recipe:
         spec = self.config["train_dataloader"]["dataset"]
         return self._dataset(with_places({"dataset": {**spec, "pipeline": []}}, "train_dataloader"))
 
-    def scorer(self) -> Scorer:
-        loader = self.config["val_dataloader"]
-        batch_size = loader.get("batch_size", 4)
+    def val_batch_size(self) -> int:
+        batch_size = self.config["val_dataloader"].get("batch_size", 4)
         if not isinstance(batch_size, int) or batch_size < 1:
             raise InputError(f"val_dataloader.batch_size: expected a whole number above 0, got {batch_size!r}.")
+        return batch_size
+
+    def scorer(self) -> Scorer:
+        loader = self.config["val_dataloader"]
         return call_with(
             Scorer,
             self.config["val_cfg"],
             dataset=self._dataset(loader),
             metric=METRICS.build(self.config["val_evaluator"]),
             workers=call_with(Workers, _without(loader, "dataset", "batch_size")),
-            batch_size=batch_size,
+            batch_size=self.val_batch_size(),
         )
 
     def hooks(self) -> list[Hook]:

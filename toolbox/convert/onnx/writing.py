@@ -25,7 +25,8 @@ def to_onnx(model: Model, size: tuple[int, int], metadata: Mapping[str, str]) ->
         raise InputError("The weights take more than 2 GB, which one ONNX file cannot hold.")
     graph, (width, height) = graph_of(model), size
     inputs = {"images": torch.zeros(2, height, width, 3, dtype=torch.uint8), "sizes": torch.tensor([size, size])}
-    shapes: dict[str, object] = {"images": {0: "batch", 1: Dim.AUTO, 2: Dim.AUTO}, "sizes": {0: "batch"}}
+    sides = {2: "width"} if model.task == "text" else {1: "height", 2: "width"}  # a line of text has one height
+    shapes: dict[str, object] = {"images": {0: "batch", **dict.fromkeys(sides, Dim.AUTO)}, "sizes": {0: "batch"}}
     if model.task == "detection":
         inputs["score_thr"], shapes["score_thr"] = torch.tensor(0.3), None
     try:
@@ -50,7 +51,7 @@ def to_onnx(model: Model, size: tuple[int, int], metadata: Mapping[str, str]) ->
 
     ClearMetadataAndDocStringPass()(program.model)  # the exporter's notes hold the paths of source files
     images = program.model.graph.inputs[0].shape
-    program.rename_axes({str(images[axis]): name for axis, name in ((1, "height"), (2, "width")) if images})
+    program.rename_axes({str(images[axis]): name for axis, name in sides.items() if images})
     program.model.metadata_props.update(metadata)
     return program.model_proto.SerializeToString()
 
