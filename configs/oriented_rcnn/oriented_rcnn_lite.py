@@ -16,5 +16,6 @@ model = dict(
         # Early proposals of thin objects seldom reach an IoU of 0.5.
         rcnn=dict(assigner=dict(type="MaxIoUAssigner", pos_iou_thr=0.4, neg_iou_thr=0.4, match_low_quality=False)),
     ),
-    test_cfg=dict(rpn=dict(nms=dict(iou_threshold=0.8))),
+    # About as many as in training: the second stage has not learned to reject the poorer ones.
+    test_cfg=dict(rpn=dict(nms_pre=100, max_per_img=100, nms=dict(iou_threshold=0.8))),
 )
