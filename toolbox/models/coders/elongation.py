@@ -36,7 +36,7 @@ class ElongationCoder(Coder):
         # At the origin, neither the length nor the direction has a gradient.
         along = torch.where(along.abs() + across.abs() < 1e-4, along + 2e-4, along)
         size = unit * growth.clamp(-MAX_LOG_RATIO, MAX_LOG_RATIO).exp()
-        stretch = (torch.hypot(along, across) / 2).clamp(max=MAX_LOG_RATIO).exp()
+        stretch = ((along.square() + across.square()).sqrt() / 2).clamp(max=MAX_LOG_RATIO).exp()
         x, y = reference[..., 0] + dx * SHIFT_UNIT * unit, reference[..., 1] + dy * SHIFT_UNIT * unit
         box = x, y, size * stretch, size / stretch, torch.atan2(across, along) / 2
         return torch.stack(torch.broadcast_tensors(*box), -1)
