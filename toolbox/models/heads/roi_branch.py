@@ -88,7 +88,8 @@ class Branch(nn.Module):
     def decode(self, out: BranchOutput, valid: Tensor) -> dense.Candidates:
         scores = out.logits.softmax(2).narrow(2, 0, self.num_classes) if self.fc_background else out.logits.sigmoid()
         boxes = self.coder.decode(out.rois.unsqueeze(2), out.codes)
-        return dense.Candidates(scores * valid.unsqueeze(2), boxes.squeeze(2), [valid.shape[1]])
+        boxes = boxes.squeeze(2) if boxes.shape[2] == 1 else boxes
+        return dense.Candidates(scores * valid.unsqueeze(2), boxes, [valid.shape[1]])
 
 
 def _linear(in_features: int, out_features: int, std: float, bias: float = 0.0) -> nn.Linear:
