@@ -99,7 +99,7 @@ def test_a_batch_size_below_one_is_refused(trained):
 
 def test_a_checkpoint_cannot_choose_the_kind_of_store_that_is_opened(trained, scenes, tmp_path):
     content = torch.load(trained.checkpoint)
-    content["config"]["train_dataloader"]["dataset"]["data_root"] = "memory://elsewhere"
+    content["config"]["train_dataloader"]["dataset"]["data_root"] = "unusual://elsewhere"
     torch.save(content, tmp_path / "strange.pth")
     with pytest.raises(InputError, match="If you trust that"):
         toolbox.evaluate(tmp_path / "strange.pth")

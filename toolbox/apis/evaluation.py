@@ -102,7 +102,7 @@ def _refuse_unusual_urls(checkpoint: Checkpoint, settings: Spec, data_is_given: 
         [each.get("train_dataloader"), each.get("val_dataloader")] for each in (checkpoint["config"], settings)
     )
     for url in sorted(urls(stored) & urls(used)):
-        if "::" in url or not url.startswith(("s3://", "gs://", "file://")):
+        if "::" in url or not url.startswith(("s3://", "gs://", "file://", "memory://")):
             raise InputError(
                 f"The checkpoint's data is at {url}. If you trust that, name it with --data or in a config."
             )

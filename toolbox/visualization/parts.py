@@ -112,3 +112,10 @@ def quoted(name: str) -> str:
 
 def shortened(text: str, most: int) -> str:
     return text if len(text) <= most else f"{text[: most - 6]}…{text[-5:]}"
+
+
+@dataclass(frozen=True)
+class Review:
+    findings: Sequence[Finding] = ()  # the most pressing first
+    sections: Sequence[Section] = ()
+    previews: Iterable[np.ndarray] = ()  # for dashboards: the same samples every time, drawn only when asked for

@@ -16,8 +16,7 @@ from PIL import Image
 
 from toolbox.logs import printable
 from toolbox.visualization.charts import HEADLINE_SCORES, Curves, lay_out_charts
-from toolbox.visualization.parts import MOST_ROWS, Section, Table, shortened
-from toolbox.visualization.reviews import Review
+from toolbox.visualization.parts import MOST_ROWS, Review, Section, Table, shortened
 from toolbox.visualization.trends import trend_findings
 
 SUPPORTING_SCORES = ("accuracy_alnum", "cer", "entropy")

@@ -1,26 +1,18 @@
 """The one function through which the report learns about a task."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from functools import singledispatch
 from typing import Any
 
 import numpy as np
 
-from toolbox.visualization.parts import Finding, Section, counted, quoted
+from toolbox.visualization.parts import Finding, Review, counted, quoted
 
 FEW = 20  # samples; a share of fewer is mostly chance
 SURE = 0.9
 FLAWLESS = Finding(
     "Every sample is right.", "Check that none is also in the training data, then score new or harder ones."
 )
-
-
-@dataclass(frozen=True)
-class Review:
-    findings: Sequence[Finding] = ()  # the most pressing first
-    sections: Sequence[Section] = ()
-    previews: Iterable[np.ndarray] = ()  # for dashboards: the same samples every time, drawn only when asked for
 
 
 @singledispatch

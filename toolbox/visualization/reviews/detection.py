@@ -12,8 +12,8 @@ from toolbox.visualization.charts import Chart, unit_chart, unit_points
 from toolbox.visualization.comparison import draw_comparison
 from toolbox.visualization.matrices import confusion_parts
 from toolbox.visualization.outlines import compare
-from toolbox.visualization.parts import Section, Share, Sketch, Table, percent, weakest_rows
-from toolbox.visualization.reviews.base import Review, evenly_spread, review
+from toolbox.visualization.parts import Review, Section, Share, Sketch, Table, percent, weakest_rows
+from toolbox.visualization.reviews.base import evenly_spread, review
 from toolbox.visualization.reviews.detection_findings import detection_findings
 
 MOST_CURVES = 6
