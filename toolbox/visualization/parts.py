@@ -3,7 +3,7 @@
 Whoever makes a part keeps it small, so that the size of the page does not depend on that of the data.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
