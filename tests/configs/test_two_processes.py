@@ -13,7 +13,8 @@ from runs import assert_identical, finish, free_port, recorded, start, stored
 import toolbox
 from toolbox.data.synthetic import write_scenes
 
-RESIZE = {"num_workers": 0, "dataset": {"pipeline": [{"type": "Resize", "scale": (96, 64)}]}}
+# Large enough for two cells at a stride of 128, which group norm needs.
+RESIZE = {"num_workers": 0, "dataset": {"pipeline": [{"type": "Resize", "scale": (144, 96)}]}}
 
 
 def options(name, record):
@@ -21,6 +22,8 @@ def options(name, record):
         "train_dataloader": RESIZE,
         "val_dataloader": RESIZE,
         "train_dataloader.dataset.filter_cfg": None,
+        "train_dataloader.dataset.split": "train",
+        "val_dataloader.dataset.split": "val",
         "val_cfg.tile": None,
         "default_hooks": {"visualization": None, "checkpoint": {"interval": 2}},
         "custom_imports.imports": ["runs.probes"],
