@@ -80,6 +80,8 @@ def in_seconds(config, options=None):
 def sandbox(users_files, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(users_files, tmp_path / "home"))
     monkeypatch.setattr(training, "load_config", in_seconds)
+    monkeypatch.setattr(sys, "path", [str(Path.cwd()), *sys.path])
+    monkeypatch.delitem(sys.modules, "my_parts", raising=False)
     for registry in KINDS.values():  # what an example registers is forgotten afterwards
         registry.names()
         for table in ("_module_dict", "_claims"):

@@ -23,6 +23,9 @@ def test_decoding_undoes_encoding(name, box, anchor):
     if coder.box_type is HORIZONTAL:
         box, anchor = ROTATED.enclosing(box), ROTATED.enclosing(anchor)
     reference = anchor if coder.reference == "boxes" else torch.cat([anchor[:, :2], torch.tensor([[8.0]])], 1)
+    if coder.reference == "cells":  # a cell of 32 pixels that holds the centre, and its anchor's sides
+        cell = HORIZONTAL.centres(box) + torch.tensor([5.0, -9.0])
+        reference = torch.cat([cell, torch.tensor([[32.0]]), HORIZONTAL.sizes(anchor)], 1)
     codes = coder.encode(reference, box)
     assert coder.box_type.overlaps(coder.decode(reference, codes), box).item() > 0.999
     assert codes.shape == (1, coder.code_size)

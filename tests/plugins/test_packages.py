@@ -37,11 +37,12 @@ def run(*command, cwd, path=()):
     return done.stdout
 
 
-def test_the_examples_a_new_package_and_the_tutorial_install_and_pass_their_tests(tbx, scenes, tmp_path, monkeypatch):
+def test_the_examples_a_new_package_and_the_tutorial_install_and_pass_their_tests(scenes, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     lines = [shlex.split(line) for block in blocks(TUTORIAL, "sh") for line in block.splitlines()]
     new, *commands = (words[1:] for words in lines if words[0] == "tbx")
-    assert tbx(*new)[0] == tbx("plugin", "new", "Un_edited-2")[0] == 0
+    for words in (new, ["plugin", "new", "Un_edited-2"]):  # in this process, another test may have taken the name
+        run(sys.executable, "-m", "toolbox", *words, cwd=".", path=[ROOT])
     assert blocks(TUTORIAL, "toml")[0] in Path("my-parts/pyproject.toml").read_text()
     for block in blocks(TUTORIAL, "python"):
         Path(block.splitlines()[0].removeprefix("# ")).write_text(block)
