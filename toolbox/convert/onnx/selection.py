@@ -51,5 +51,4 @@ def padded_proposals(candidates: Candidates, select: ProposalSelection, size: tu
         HORIZONTAL.convert(boxes), groups, len(candidates.counts), select.iou_threshold, select.max_per_img
     )
     scores, places = best(scores.where(kept, -1), select.max_per_img)
-    unit = box_type.from_centres(boxes.new_ones(2), boxes.new_ones(2))
-    return Proposals(take(boxes, places).where(scores.unsqueeze(2) >= 0, unit), scores >= 0)
+    return Proposals.among(take(boxes, places), scores >= 0)

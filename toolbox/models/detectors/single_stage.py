@@ -7,20 +7,18 @@ from torch import Tensor
 
 from toolbox.arguments import Spec, call_with, require
 from toolbox.models.assigners import Assigner
-from toolbox.models.base import Model
+from toolbox.models.detectors.base import Detector
 from toolbox.models.detectors.selection import Selection, in_original_pixels
 from toolbox.models.heads import DenseHead
-from toolbox.models.preprocessor import ImagePreprocessor
-from toolbox.registry import ASSIGNERS, BACKBONES, HEADS, MODELS, NECKS
-from toolbox.structures import Batch, Detections, Targets, box_type_named
+from toolbox.registry import ASSIGNERS, HEADS, MODELS
+from toolbox.structures import Batch, Detections, Targets
 
 
 @MODELS.register_module(name=["SingleStageDetector", "FCOS", "RetinaNet", "YOLOV3"])
-class SingleStageDetector(Model):
+class SingleStageDetector(Detector):
     """A detector of horizontal or rotated boxes that predicts in one pass.
 
-    `classes`, `max_objects` and `object_sizes` come from the data. Each part learns its channels and
-    strides from the part before it.
+    `classes`, `max_objects` and `object_sizes` come from the data.
     """
 
     def __init__(
@@ -36,18 +34,11 @@ class SingleStageDetector(Model):
         max_objects: int = 0,
         object_sizes: Sequence[Sequence[float]] = (),
     ) -> None:
-        super().__init__(call_with(ImagePreprocessor, data_preprocessor or {}, "model.data_preprocessor"))
-        self.box_type = box_type_named(box_type)
-        self.backbone = BACKBONES.build(backbone)
-        self.size_divisor = getattr(self.backbone, "size_divisor", max(self.backbone.strides))
-        self.neck = neck and NECKS.build(neck, in_channels=self.backbone.out_channels, in_strides=self.backbone.strides)
-        last = self.neck or self.backbone
+        super().__init__(backbone, neck, box_type, data_preprocessor)
         self.head = HEADS.build(
             head,
             num_classes=len(classes),
-            in_channels=last.out_channels,
-            strides=last.strides,
-            box_type=self.box_type,
+            **self._head_facts(),
             object_sizes=object_sizes,
             assigner=call_with(_train_cfg, train_cfg or {}, "model.train_cfg"),
         )
@@ -62,14 +53,10 @@ class SingleStageDetector(Model):
         mode: Literal["loss", "predict", "tensor"] = "tensor",
     ) -> Any:
         """Losses, `Detections` in the pixels of `inputs`, or the head's raw output."""
-        maps = self.backbone(inputs)
-        out = self.head(self.neck(maps) if self.neck else maps)
+        out = self.head(self._maps(inputs))
         if mode == "loss":
             return self.head.loss(out, targets)
         return self.select(self.head.decode(out)) if mode == "predict" else out
-
-    def predict(self, batch: Batch) -> list[Detections]:
-        return in_original_pixels(self(**self.data_preprocessor(batch), mode="predict"), batch)
 
     def predict_with_losses(self, batch: Batch) -> tuple[list[Detections], dict[str, Tensor]]:
         data = self.data_preprocessor(batch)

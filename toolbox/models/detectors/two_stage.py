@@ -9,14 +9,13 @@ from torch import Tensor
 
 from toolbox.arguments import Spec, call_with, check_kind, require, with_places
 from toolbox.errors import InputError, did_you_mean
-from toolbox.models.base import Model
+from toolbox.models.detectors.base import Detector
 from toolbox.models.detectors.proposals import ProposalSelection
 from toolbox.models.detectors.selection import Selection, in_original_pixels
 from toolbox.models.heads import Candidates
 from toolbox.models.heads.roi import Proposals
-from toolbox.models.preprocessor import ImagePreprocessor
-from toolbox.registry import ASSIGNERS, BACKBONES, HEADS, MODELS, NECKS, SAMPLERS
-from toolbox.structures import Batch, Detections, Targets, box_type_named
+from toolbox.registry import ASSIGNERS, HEADS, MODELS, SAMPLERS
+from toolbox.structures import Batch, Detections, Targets
 
 
 class FirstStage(NamedTuple):
@@ -26,7 +25,7 @@ class FirstStage(NamedTuple):
 
 
 @MODELS.register_module(name=["TwoStageDetector", "FasterRCNN"])
-class TwoStageDetector(Model):
+class TwoStageDetector(Detector):
     """Faster R-CNN and its rotated kin. The heads' coders decide which stage predicts which type of box.
 
     `train_cfg` holds `rpn` and `rcnn`, each with an `assigner` and a `sampler`, and `rpn_proposal`.
@@ -46,13 +45,8 @@ class TwoStageDetector(Model):
         test_cfg: Spec | None = None,
         max_objects: int = 0,
     ) -> None:
-        super().__init__(call_with(ImagePreprocessor, data_preprocessor or {}, "model.data_preprocessor"))
-        self.box_type = box_type_named(box_type)
-        self.backbone = BACKBONES.build(backbone)
-        self.size_divisor = getattr(self.backbone, "size_divisor", max(self.backbone.strides))
-        self.neck = neck and NECKS.build(neck, in_channels=self.backbone.out_channels, in_strides=self.backbone.strides)
-        last = self.neck or self.backbone
-        facts = {"in_channels": last.out_channels, "strides": last.strides, "box_type": self.box_type}
+        super().__init__(backbone, neck, box_type, data_preprocessor)
+        facts = self._head_facts()
 
         rpn, rcnn, training_proposals = call_with(_train_cfg, train_cfg or {}, "model.train_cfg")
         self.rpn_head = HEADS.build(rpn_head, **facts, **rpn)
@@ -77,9 +71,6 @@ class TwoStageDetector(Model):
         candidates = self._candidates(first)
         return self._detections(candidates) if mode == "predict" else candidates[self.roi_head.headline]
 
-    def predict(self, batch: Batch) -> list[Detections]:
-        return in_original_pixels(self(**self.data_preprocessor(batch), mode="predict"), batch)
-
     def predict_with_losses(self, batch: Batch) -> tuple[list[Detections], dict[str, Tensor]]:
         data = self.data_preprocessor(batch)
         first = self.first_stage(data["inputs"])
@@ -95,8 +86,7 @@ class TwoStageDetector(Model):
         return self.roi_head(first.maps, self._proposals(first, self.propose).boxes)[self.roi_head.headline].logits
 
     def first_stage(self, inputs: Tensor) -> FirstStage:
-        maps = self.backbone(inputs)
-        maps = self.neck(maps) if self.neck else maps
+        maps = self._maps(inputs)
         return FirstStage(maps, self.rpn_head(maps), (inputs.shape[3], inputs.shape[2]))
 
     def _proposals(self, first: FirstStage, selection: ProposalSelection) -> Proposals:

@@ -20,6 +20,8 @@ from toolbox.structures import HORIZONTAL, ROTATED, BoxType, Targets
 
 # Every class starts at probability 0.01, or background would swamp the first steps.
 RARE = -math.log(99)
+CROSS_ENTROPY = {"type": "CrossEntropyLoss"}
+SOFTMAX_CROSS_ENTROPY = {"type": "CrossEntropyLoss", "use_sigmoid": False}
 L1_LOSS = {"type": "L1Loss"}
 DELTA_CODERS = {HORIZONTAL: {"type": "DeltaXYWHBBoxCoder"}, ROTATED: {"type": "DeltaXYWHTRBBoxCoder"}}
 FOCAL_LOSS = {"type": "FocalLoss"}

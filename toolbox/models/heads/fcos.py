@@ -20,7 +20,6 @@ from toolbox.structures import HORIZONTAL, ROTATED, BoxType, Priors, Targets
 
 GROUP_NORM = {"type": "GN", "num_groups": 32}
 IOU_LOSS = {"type": "IoULoss"}
-CROSS_ENTROPY = {"type": "CrossEntropyLoss"}
 DEFAULT_CODERS = {
     HORIZONTAL: {"type": "DistancePointBBoxCoder"},
     ROTATED: {"type": "DistanceAnglePointCoder"},
@@ -64,7 +63,7 @@ class FCOSHead(dense.DenseHead):
         bbox_coder: Spec | None = None,
         loss_cls: Spec = dense.FOCAL_LOSS,
         loss_bbox: Spec = IOU_LOSS,
-        loss_centerness: Spec = CROSS_ENTROPY,
+        loss_centerness: Spec = dense.CROSS_ENTROPY,
     ) -> None:
         super().__init__()
         self.num_classes, self.strides = num_classes, tuple(strides)

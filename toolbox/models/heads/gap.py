@@ -8,11 +8,10 @@ from torch import Tensor, nn
 
 from toolbox.arguments import Spec
 from toolbox.models.averaging import share_of_total
+from toolbox.models.heads.dense import SOFTMAX_CROSS_ENTROPY
 from toolbox.models.losses.calling import unreduced
 from toolbox.registry import HEADS, LOSSES
 from toolbox.structures import ClassTargets
-
-SOFTMAX_CROSS_ENTROPY = {"type": "CrossEntropyLoss", "use_sigmoid": False}
 
 
 class GAPOutput(NamedTuple):

@@ -14,8 +14,6 @@ from toolbox.models.losses import box_loss, unreduced
 from toolbox.registry import LOSSES
 from toolbox.structures import HORIZONTAL, BoxType
 
-SOFTMAX_LOSS = {"type": "CrossEntropyLoss", "use_sigmoid": False}
-
 
 class BranchOutput(NamedTuple):
     logits: Tensor  # [B, P, C], and under a softmax one more for background
@@ -38,7 +36,7 @@ class Branch(nn.Module):
         bbox_coder: Spec | None = None,
         reg_class_agnostic: bool = False,
         iou_aware: bool = False,
-        loss_cls: Spec = SOFTMAX_LOSS,
+        loss_cls: Spec = dense.SOFTMAX_CROSS_ENTROPY,
         loss_bbox: Spec = dense.L1_LOSS,
     ) -> None:
         super().__init__()

@@ -16,7 +16,6 @@ from toolbox.registry import HEADS, LOSSES, PRIORS
 from toolbox.structures import HORIZONTAL, BoxType, Priors, Targets
 
 ANCHORS = {"type": "AnchorGenerator", "octave_base_scale": 8, "scales_per_octave": 1}
-CROSS_ENTROPY = {"type": "CrossEntropyLoss"}
 
 
 class RPNOutput(NamedTuple):
@@ -42,7 +41,7 @@ class RPNHead(nn.Module):
         feat_channels: int | None = None,
         anchor_generator: Spec = ANCHORS,
         bbox_coder: Spec = dense.DELTA_CODERS[HORIZONTAL],
-        loss_cls: Spec = CROSS_ENTROPY,
+        loss_cls: Spec = dense.CROSS_ENTROPY,
         loss_bbox: Spec = dense.L1_LOSS,
     ) -> None:
         super().__init__()

@@ -17,7 +17,6 @@ from toolbox.registry import HEADS, LOSSES, PRIORS
 from toolbox.structures import HORIZONTAL, ROTATED, BoxType, Priors, Targets
 
 CLUSTERED_ANCHORS = {"type": "YOLOAnchorGenerator"}
-CROSS_ENTROPY = {"type": "CrossEntropyLoss"}
 SQUARED_ERROR = {"type": "MSELoss"}
 DEFAULT_CODERS = {HORIZONTAL: {"type": "YOLOBBoxCoder"}, ROTATED: {"type": "DeltaXYWHTRBBoxCoder"}}
 
@@ -59,9 +58,9 @@ class YOLOV3Head(dense.DenseHead):
         bbox_coder: Spec | None = None,
         scale_x_y: float | Sequence[float] = 1.0,
         one_hot_smoother: float = 0.0,
-        loss_cls: Spec = CROSS_ENTROPY,
-        loss_conf: Spec = CROSS_ENTROPY,
-        loss_xy: Spec = CROSS_ENTROPY,
+        loss_cls: Spec = dense.CROSS_ENTROPY,
+        loss_conf: Spec = dense.CROSS_ENTROPY,
+        loss_xy: Spec = dense.CROSS_ENTROPY,
         loss_wh: Spec = SQUARED_ERROR,
         loss_bbox: Spec | None = None,
     ) -> None:

@@ -1,0 +1,35 @@
+"""What detectors of one and two stages share."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from torch import Tensor
+
+from toolbox.arguments import Spec, call_with
+from toolbox.models.base import Model
+from toolbox.models.detectors.selection import in_original_pixels
+from toolbox.models.preprocessor import ImagePreprocessor
+from toolbox.registry import BACKBONES, NECKS
+from toolbox.structures import Batch, Detections, box_type_named
+
+
+class Detector(Model):
+    """A backbone and a neck. Each part learns its channels and strides from the part before it."""
+
+    def __init__(self, backbone: Spec, neck: Spec | None, box_type: str, data_preprocessor: Spec | None) -> None:
+        super().__init__(call_with(ImagePreprocessor, data_preprocessor or {}, "model.data_preprocessor"))
+        self.box_type = box_type_named(box_type)
+        self.backbone = BACKBONES.build(backbone)
+        self.size_divisor = getattr(self.backbone, "size_divisor", max(self.backbone.strides))
+        self.neck = neck and NECKS.build(neck, in_channels=self.backbone.out_channels, in_strides=self.backbone.strides)
+
+    def predict(self, batch: Batch) -> list[Detections]:
+        return in_original_pixels(self(**self.data_preprocessor(batch), mode="predict"), batch)
+
+    def _head_facts(self) -> dict[str, Any]:
+        last = self.neck or self.backbone
+        return {"in_channels": last.out_channels, "strides": last.strides, "box_type": self.box_type}
+
+    def _maps(self, inputs: Tensor) -> Sequence[Tensor]:
+        maps = self.backbone(inputs)
+        return self.neck(maps) if self.neck else maps
