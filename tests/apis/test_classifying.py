@@ -80,7 +80,7 @@ def test_on_any_backbone_the_map_averages_to_the_logit_and_the_loss_is_torchs(ba
 def test_load_from_matches_classes_by_name(classifier):
     model = built(TINY_CLASSIFIER, classes=["red", "pink", "blue"])
     fresh = model.head.fc.weight[1].clone()
-    load_fitting(model, ["red", "pink", "blue"], classifier.checkpoint)
+    load_fitting(model, ["red", "pink", "blue"], torch.load(classifier.checkpoint), classifier.checkpoint)
     blue, _, red = stored(classifier.work_dir)["state_dict"]["head.fc.weight"]
     assert torch.equal(model.head.fc.weight, torch.stack([red, fresh, blue]))
 

@@ -11,7 +11,9 @@ def narrow(name):
     """Options that change widths alone, and download nothing."""
     model = load_config(name)["model"]
     options = {"model.backbone.base_channels": 8, "model.backbone.init_cfg": None}
-    if model["neck"]["type"] == "FPN":
+    if model["backbone"]["type"] == "CSPNeXt":
+        options = {"model.backbone.widen_factor": 0.125}
+    if model["neck"]["type"] in ("FPN", "CSPNeXtPAFPN"):
         options["model.neck.out_channels"] = 32
     else:
         options["model.neck.out_channels"] = [16] * len(model["neck"]["out_channels"])

@@ -194,7 +194,7 @@ def test_fine_tuning_keeps_background_and_the_rows_of_known_classes(tmp_path):
     recipe = Recipe(load_config("faster_rcnn_lite", SMALL))
     old, new = recipe.model({"classes": ["a", "b"]}), recipe.model({"classes": ["x", "y", "b"]})
     torch.save({"state_dict": old.state_dict(), "facts": {"classes": ["a", "b"]}}, tmp_path / "old.pth")
-    load_fitting(new, ["x", "y", "b"], str(tmp_path / "old.pth"))
+    load_fitting(new, ["x", "y", "b"], torch.load(tmp_path / "old.pth"), str(tmp_path / "old.pth"))
     features, rois = torch.randn(1, 3, 256), random_boxes(1, 3)
     before, after = (model.roi_head.branches["bbox"](features, rois) for model in (old, new))
     torch.testing.assert_close(after.logits[..., 2:], before.logits[..., 1:])

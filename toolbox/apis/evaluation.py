@@ -66,14 +66,17 @@ class Evaluation:
         overrides = {"val_cfg.max_samples": None} | self.options
         if self.config is None:
             settings = stored_config(checkpoint, overrides)
-            _refuse_unusual_urls(checkpoint, settings, data_is_given=self.data is not None)
+            inherited = settings
         else:
             settings = load_config(self.config, overrides)
             # A config that holds only some sections, such as the model, takes the rest from the checkpoint.
-            settings |= {key: value for key, value in checkpoint["config"].items() if settings.get(key, 0) is None}
+            inherited = {key: value for key, value in checkpoint["config"].items() if settings.get(key, 0) is None}
+            settings |= inherited
         trained_on = checkpoint["config"]["train_dataloader"]["dataset"]
         if self.data is not None or not settings["train_dataloader"].get("dataset", {}).get("data_root"):
             settings = apply_overrides(settings, {"train_dataloader.dataset": _data_keys(trained_on)})
+            inherited = apply_overrides(inherited, {"train_dataloader.dataset": _data_keys(trained_on)})
+        _refuse_unusual_urls(checkpoint, inherited, data_is_given=self.data is not None)
         chosen: dict[str, Any] = {}
         if self.data is not None:
             chosen["data_root"] = str(self.data)

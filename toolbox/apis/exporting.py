@@ -3,6 +3,7 @@
 import torch
 
 from toolbox import storage
+from toolbox.apis.pretrained import read_any_checkpoint
 from toolbox.apis.restoring import restore_model, stored_config
 from toolbox.arguments import Spec
 from toolbox.convert.onnx.agreement import disagreement, probe_images
@@ -12,7 +13,6 @@ from toolbox.convert.onnx.writing import to_onnx
 from toolbox.data.collate import padded_size
 from toolbox.data.seeding import Draw
 from toolbox.data.transforms import Pipeline
-from toolbox.engine.checkpoint import read_checkpoint
 from toolbox.engine.recipe import Recipe
 from toolbox.errors import InputError, ToolboxError
 from toolbox.inference import Inference
@@ -27,7 +27,7 @@ def export(checkpoint: Location, out: Location, cfg_options: Spec | None = None)
     """Write `out` only if onnxruntime gives with it what PyTorch gives with the checkpoint."""
     if is_onnx(checkpoint) or not is_onnx(out):
         raise InputError(f"{checkpoint} {out}: name a checkpoint, then a file that ends in .onnx.")
-    content = read_checkpoint(checkpoint)
+    content = read_any_checkpoint(checkpoint)
     content["config"] = stored_config(content, cfg_options)
     recipe = Recipe(content["config"])
     model = restore_model(recipe, content, content["facts"], str(checkpoint), CPU)

@@ -5,12 +5,14 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-import toolbox
 from toolbox import storage
 from toolbox.config import config_text
 from toolbox.convert.darknet import import_darknet
 from toolbox.convert.imported import Imported
-from toolbox.engine.checkpoint import FORMAT_VERSION, serialise
+from toolbox.convert.mmdet import zoo
+from toolbox.convert.mmdet.model import import_mmdet
+from toolbox.convert.mmdet.pickles import read_foreign
+from toolbox.engine.checkpoint import serialise
 from toolbox.errors import InputError
 from toolbox.storage import Location
 
@@ -35,24 +37,25 @@ def import_model(config: Location, weights: Location, out: Location, names: Loca
             raise InputError(f"{config_file}: the import would replace this file. Move it, or name another checkpoint.")
 
     imported = _translate(config, weights, names)
-    checkpoint = {
-        "format_version": FORMAT_VERSION,
-        "state_dict": imported.state_dict,
-        "config": imported.config,
-        "facts": {"classes": imported.classes},
-        "meta": {"iter": 0, "seed": 0, "toolbox_version": toolbox.__version__},
-    }
     text = CONFIG_HEADER + config_text(imported.config | {"load_from": storage.absolute(out)})
     with storage.writing_to(os.path.dirname(storage.absolute(out))) as folder:
-        storage.write_atomically(folder / os.path.basename(out), serialise(checkpoint))
+        storage.write_atomically(folder / os.path.basename(out), serialise(imported.checkpoint()))
         storage.write_atomically(folder / os.path.basename(config_file), text.encode())
     return ImportResult(config_file, imported.complete)
 
 
 def _translate(config: Location, weights: Location, names: Location | None) -> Imported:
-    if Path(config).suffix.lower() != ".cfg":
+    kind = Path(config).suffix.lower()
+    if kind not in (".py", ".cfg"):
         raise InputError(
-            f"{config}: only a Darknet .cfg can be imported. Write `tbx import MODEL.cfg WEIGHTS OUT.pth`."
+            f"{config}: CONFIG is a .py of MMDetection or MMRotate, or a Darknet .cfg."
+            " Write `tbx import CONFIG WEIGHTS OUT.pth`."
         )
-    files = storage.local_file(config, "CONFIG"), storage.local_file(weights, "WEIGHTS")
-    return import_darknet(*files, storage.local_file(names, "--names") if names else None)
+    config_file, names_file = (
+        storage.local_file(config, "CONFIG"),
+        storage.local_file(names, "--names") if names else None,
+    )
+    weights_file = storage.local_file(zoo.local_copy(weights), "WEIGHTS")
+    if kind == ".cfg":
+        return import_darknet(config_file, weights_file, names_file)
+    return import_mmdet(config_file, read_foreign(weights_file, str(weights)), str(weights), names_file)

@@ -139,7 +139,9 @@ def load(
     margin: float = 0.0,
     cfg_options: Spec | None = None,
 ) -> Predictor:
-    """A predictor from a checkpoint or an exported file alone. Nothing is downloaded, and no code in the file runs.
+    """A predictor from a checkpoint or an exported file alone. No code in the file runs.
+
+    `checkpoint` may also be a name from `tbx list pretrained`, or a checkpoint of MMDetection or MMRotate.
 
     `then` is a recogniser or classifier, loaded or as a checkpoint, for each box that a detector finds. It sees
     the box with `margin` times its shorter side added all round. `cfg_options` are for `checkpoint` alone.

@@ -7,12 +7,13 @@ from typing import Any
 
 import torch
 
+from toolbox.apis.pretrained import read_any_checkpoint
 from toolbox.arguments import Spec
 from toolbox.config import apply_overrides
 from toolbox.config.keys import DEFAULTS
 from toolbox.convert.onnx.files import is_onnx, read_exported
 from toolbox.convert.onnx.runtime import ExportedModel
-from toolbox.engine.checkpoint import Checkpoint, read_checkpoint
+from toolbox.engine.checkpoint import Checkpoint
 from toolbox.engine.provenance import naming_missing_plugins, warn_of_stand_ins
 from toolbox.engine.recipe import Recipe
 from toolbox.engine.weights import load_all
@@ -26,7 +27,7 @@ logger = logging.getLogger(__name__)
 
 def read_model(location: Location) -> Checkpoint:
     """A checkpoint, or the same sections from an exported file, which has its graph in place of weights."""
-    return read_exported(location) if is_onnx(location) else read_checkpoint(location)
+    return read_exported(location) if is_onnx(location) else read_any_checkpoint(location)
 
 
 def stored_config(checkpoint: Checkpoint, overrides: Spec | None = None) -> dict[str, Any]:

@@ -11,8 +11,10 @@ from typing import Any
 from mmengine.dist import get_rank
 
 from toolbox import storage
+from toolbox.apis.pretrained import read_start, suited_to_published
 from toolbox.arguments import Spec
 from toolbox.config import apply_overrides, differences, load_config
+from toolbox.convert.mmdet import zoo
 from toolbox.engine import collectives
 from toolbox.engine.checkpoint import LAST, Checkpoint
 from toolbox.engine.interruption import Interrupted, catching_signals
@@ -79,6 +81,8 @@ def train(
     if data is not None and not any(key.startswith("val_dataloader.dataset.data_root") for key in cfg_options or {}):
         settings = _follow_training_data(settings)
     settings = _with_absolute_paths(apply_overrides(settings, {k: v for k, v in options.items() if v is not None}))
+    with logging_to():
+        settings = suited_to_published(settings)
     recipe = Recipe(settings)
     recipe.check()
     folder = WorkDir(settings["work_dir"] or _default_work_dir(config, settings["resume"]))
@@ -108,7 +112,7 @@ def train(
 
             # Where and how a run is started is no part of what it is.
             settings |= {"work_dir": None, "resume": False, "launcher": "none"}
-            runner = Runner(Recipe(settings), (dataset, workers), scorer, facts, folder, place, previous)
+            runner = Runner(Recipe(settings), (dataset, workers), scorer, facts, folder, place, previous, read_start)
             del previous
             runner.train()
             status = "finished"
@@ -152,7 +156,7 @@ def _with_absolute_paths(settings: dict[str, Any]) -> dict[str, Any]:
         value: Any = settings
         for step in key.split("."):
             value = value.get(step) if isinstance(value, dict) else None
-        if isinstance(value, str):
+        if isinstance(value, str) and not (key == "load_from" and zoo.is_name(value)):
             settings = apply_overrides(settings, {key: storage.absolute(value)})
         elif key.endswith(fonts) and isinstance(value, list | tuple):  # a list of words, though, holds no paths
             places = [storage.absolute(place) if isinstance(place, str) else place for place in value]
@@ -188,6 +192,7 @@ def _continuing(settings: dict[str, Any], facts: dict[str, Any], previous: Check
     if settings["randomness"].get("seed", 0) not in (None, seed):
         logger.warning("The run keeps the seed that it started with, %d.", seed)
     settings = apply_overrides(settings, {"randomness.seed": seed, "load_from": previous["config"]["load_from"]})
+    settings = suited_to_published(settings)
     done, wanted = previous["meta"]["iter"], settings["train_cfg"]["max_iters"]
     if done > wanted:
         raise InputError(f"The run to resume is at iteration {done}, past the end at {wanted}. Raise --iters.")

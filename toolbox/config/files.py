@@ -137,20 +137,12 @@ def _read(location: str, inherited: dict[str, Any], children: tuple[str, ...], f
     """`inherited` with this file's bases and then the file itself laid over it. Each file read is added to `files`."""
     if location in children:
         raise InputError(f"{location}: it inherits from itself through {children[-1]}. Mend `_base_`.")
-    tree = _parse(location)
+    tree = parse_config(location)
     files.append(location)
-    for base in _take_bases(tree, location):
+    for base in take_bases(tree, location):
         inherited = _read(locate(base, beside=location), inherited, (*children, location), files)
 
-    from mmengine.config import ConfigDict
-
-    namespace: dict[str, Any] = {"_base_": ConfigDict(inherited), "__file__": location, "__name__": "config"}
-    try:
-        exec(compile(tree, location, "exec"), namespace)
-    except Exception as error:
-        line = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == location]
-        where = f"{location}, line {line[-1]}" if line else location
-        raise InputError(f"{where}: {type(error).__name__}: {one_line(error)}.") from error
+    namespace = run_config(tree, location, inherited)
 
     # A name that is no key must be a variable that the file itself uses. Otherwise it is a slip.
     names = [node for node in ast.walk(tree) if isinstance(node, ast.Name)]
@@ -167,7 +159,21 @@ def _read(location: str, inherited: dict[str, Any], children: tuple[str, ...], f
     return merged(plain(namespace["_base_"], location), own)
 
 
-def _parse(location: str) -> ast.Module:
+def run_config(tree: ast.Module, location: str, inherited: Spec) -> dict[str, Any]:
+    """The file's variables, among which `_base_` is `inherited` as the file has left it."""
+    from mmengine.config import ConfigDict
+
+    namespace: dict[str, Any] = {"_base_": ConfigDict(inherited), "__file__": location, "__name__": "config"}
+    try:
+        exec(compile(tree, location, "exec"), namespace)
+    except Exception as error:
+        line = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == location]
+        where = f"{location}, line {line[-1]}" if line else location
+        raise InputError(f"{where}: {type(error).__name__}: {one_line(error)}.") from error
+    return namespace
+
+
+def parse_config(location: str) -> ast.Module:
     try:
         content = storage.read_bytes(location)
         text = content.decode("utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
@@ -192,7 +198,7 @@ class _WithoutDoubleBraces(ast.NodeTransformer):
         return node
 
 
-def _take_bases(tree: ast.Module, location: str) -> list[str]:
+def take_bases(tree: ast.Module, location: str) -> list[str]:
     """Remove the assignment to `_base_`, which from then on is the merged bases."""
     for node in tree.body:
         if isinstance(node, ast.Assign) and getattr(node.targets[0], "id", None) == "_base_":

@@ -79,7 +79,7 @@ def parse_overrides(pairs: Sequence[str]) -> dict[str, Any]:
         if not (key and equals):
             raise InputError(f"--cfg-options: {pair!r} is not KEY=VALUE. Put no spaces around the '='.")
         try:
-            overrides[key] = _literal(ast.parse(text.strip(), mode="eval").body, text.strip())
+            overrides[key] = literal(ast.parse(text.strip(), mode="eval").body, text.strip())
         except (SyntaxError, ValueError):
             if text.startswith(("[", "(", "{", "dict(")):
                 raise InputError(f"--cfg-options: the value of {key}, {text!r}, is not a Python literal.") from None
@@ -87,18 +87,19 @@ def parse_overrides(pairs: Sequence[str]) -> dict[str, Any]:
     return overrides
 
 
-def _literal(node: ast.expr, text: str) -> Any:
+def literal(node: ast.expr, text: str) -> Any:
+    """The value of `node`, a part of `text`. Nothing runs."""
     match node:
         case ast.Name(id=word):
             return _WORDS.get(word.lower(), word)
         case ast.List(elts=items):
-            return [_literal(item, text) for item in items]
+            return [literal(item, text) for item in items]
         case ast.Tuple(elts=items):
-            return tuple(_literal(item, text) for item in items)
+            return tuple(literal(item, text) for item in items)
         case ast.Call(func=ast.Name(id="dict"), args=[], keywords=keywords):
-            return {keyword.arg: _literal(keyword.value, text) for keyword in keywords}
+            return {keyword.arg: literal(keyword.value, text) for keyword in keywords}
         case ast.Dict(keys=keys, values=values):
-            return {_literal(k, text): _literal(v, text) for k, v in zip(keys, values, strict=True) if k}
+            return {literal(k, text): literal(v, text) for k, v in zip(keys, values, strict=True) if k}
         case ast.BinOp() | ast.Attribute():  # a path, or a name with a dash or a dot
             return ast.get_source_segment(text, node)
     return ast.literal_eval(node)

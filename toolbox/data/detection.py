@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from toolbox import storage
-from toolbox.arguments import Spec, call_with
+from toolbox.arguments import Spec, call_with, require
 from toolbox.data.annotations import Annotations
 from toolbox.data.checks.before_training import check_before_training
 from toolbox.data.collate import collate
@@ -38,6 +38,8 @@ class DetectionDataset(Dataset):
 
     `metainfo=dict(classes=[...])` keeps only those classes, in that order. Validation takes its
     classes from training, and also its `data_root` unless it has its own.
+    `final_stage=dict(fraction=0.1)` leaves mosaic and mix-up out of the last tenth of a run, or gives
+    that its own `pipeline`.
     """
 
     truth: Annotations
@@ -49,11 +51,13 @@ class DetectionDataset(Dataset):
         split: str | None = None,
         metainfo: Spec | None = None,
         filter_cfg: Spec | None = None,
+        final_stage: Spec | None = None,
         box_type: BoxType = HORIZONTAL,
     ) -> None:
         self.pipeline, self.data_root, self.split, self.box_type = Pipeline(pipeline), data_root, split, box_type
         self.classes = call_with(_metainfo, metainfo or {}, "metainfo")
         self.filter = call_with(TrainingFilter, filter_cfg or {}, "filter_cfg")
+        self.final_stage = call_with(_final_stage, final_stage or {"fraction": 0}, "final_stage", first=self.pipeline)
 
     def open_for_training(self, validation: Self) -> dict[str, Any]:
         if validation.classes not in (None, self.classes):
@@ -115,7 +119,7 @@ class DetectionDataset(Dataset):
 
     def input_size(self, draw: Draw) -> Size:
         width, height = self.truth.sizes[draw.index].tolist()
-        return self.pipeline.output_size((width, height), draw)
+        return self._pipeline_for(draw).output_size((width, height), draw)
 
     def sample(self, index: int) -> Sample:
         """The image as it is on disk, with its objects."""
@@ -128,10 +132,19 @@ class DetectionDataset(Dataset):
         return Sample(image, truth.corners[objects], truth.labels[objects], ignored, size)
 
     def batch(self, draws: Sequence[Draw], size: Size) -> Batch:
-        samples = [self.pipeline(self.sample(draw.index), draw) for draw in draws]
-        batch = collate(samples or [Sample.unlabelled(np.zeros((size[1], size[0], 3), np.uint8))], size, self.box_type)
-        seeds = torch.tensor([draw.region_seed() for draw in draws] or [0])
+        if not draws:
+            blank = collate([Sample.unlabelled(np.zeros((size[1], size[0], 3), np.uint8))], size, self.box_type)
+            return replace(blank, sizes=torch.zeros_like(blank.sizes))
+        samples = [self._pipeline_for(draw)(self.sample(draw.index), draw, self._any_sample) for draw in draws]
+        batch, seeds = collate(samples, size, self.box_type), torch.tensor([draw.region_seed() for draw in draws])
         return replace(batch, targets=replace(batch.targets, seeds=seeds))
+
+    def _pipeline_for(self, draw: Draw) -> Pipeline:
+        fraction, final = self.final_stage
+        return final if round(draw.progress + fraction, 9) >= 1 else self.pipeline
+
+    def _any_sample(self, rng: np.random.Generator) -> Sample:
+        return self.sample(int(rng.integers(len(self))))
 
     def blank_result(self) -> Detections:
         return Detections(torch.zeros(0, self.box_type.dim), torch.zeros(0), torch.zeros(0, dtype=torch.long))
@@ -144,3 +157,8 @@ def _digest(paths: np.ndarray) -> str:
 
 def _metainfo(classes: Sequence[str] | None = None) -> list[str] | None:
     return None if classes is None else list(classes)
+
+
+def _final_stage(first: Pipeline, fraction: float, pipeline: Sequence[Spec] | None = None) -> tuple[float, Pipeline]:
+    require(0 <= fraction <= 1, "fraction is from 0 to 1")
+    return fraction, first.without_mixing() if pipeline is None else Pipeline(pipeline)

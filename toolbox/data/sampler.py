@@ -16,8 +16,8 @@ class SampleStream:
     left over from each group share the epoch's last batches, filled up with repeats.
     """
 
-    def __init__(self, groups: np.ndarray, batch_size: int, seed: int) -> None:
-        self.groups, self.batch_size, self.seed = groups, batch_size, seed
+    def __init__(self, groups: np.ndarray, batch_size: int, seed: int, max_iters: float = math.inf) -> None:
+        self.groups, self.batch_size, self.seed, self.max_iters = groups, batch_size, seed, max_iters
         self.epoch_length = math.ceil(len(groups) / batch_size)
         self._epoch, self._batches = -1, np.empty(0, np.int64)
 
@@ -25,8 +25,8 @@ class SampleStream:
         epoch, row = divmod(iteration, self.epoch_length)
         if epoch != self._epoch:
             self._epoch, self._batches = epoch, self._shuffle(epoch)
-        first = iteration * self.batch_size
-        return [Draw(int(i), self.seed, first + slot, iteration) for slot, i in enumerate(self._batches[row])]
+        first, progress = iteration * self.batch_size, iteration / self.max_iters
+        return [Draw(int(i), self.seed, first + slot, iteration, progress) for slot, i in enumerate(self._batches[row])]
 
     def _shuffle(self, epoch: int) -> np.ndarray:
         rng = generator(self.seed, Purpose.ORDER, epoch)

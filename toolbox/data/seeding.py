@@ -26,6 +26,7 @@ class Draw:
     seed: int = 0
     position: int = 0  # in the stream
     iteration: int = 0
+    progress: float = 0.0  # the fraction of the run that lies before this iteration
 
     def rng(self, step: int, per_batch: bool = False) -> np.random.Generator:
         """Randomness for one step of the pipeline: this sample's own, or shared by its whole global batch."""

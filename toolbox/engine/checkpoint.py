@@ -22,12 +22,17 @@ from toolbox.errors import InputError, ToolboxError
 
 FORMAT_VERSION = 1
 LAST, BEST = "last.pth", "best.pth"
+_OLD_FORMAT = pickle.dumps(torch.serialization.MAGIC_NUMBER, 2)
 
 Checkpoint = dict[str, Any]
 
 
 class DamagedCheckpointError(InputError):
     """A file that is cut short or corrupt."""
+
+
+class ForeignCheckpointError(InputError):
+    """A file that is not ours, and may be another toolkit's."""
 
 
 class MissingCheckpointError(InputError):
@@ -76,6 +81,8 @@ def read_plain(location: storage.Location) -> Any:
     except OSError as error:
         raise InputError(f"{location}: {error.strerror}.") from error
     damaged = DamagedCheckpointError(f"{location}: it is cut short, damaged, or not a checkpoint.")
+    if buffer.getvalue().startswith(_OLD_FORMAT):
+        raise ForeignCheckpointError(f"{location}: it is in torch's format from before 2020. Save it again.")
     try:
         # torch does not check the archive's checksums, so a flipped bit would pass as a weight.
         if zipfile.ZipFile(buffer).testzip() is not None:
@@ -83,7 +90,9 @@ def read_plain(location: storage.Location) -> Any:
         buffer.seek(0)
         return torch.load(buffer, map_location="cpu", weights_only=True)
     except pickle.UnpicklingError as error:
-        raise InputError(f"{location}: it holds Python objects, which could run code, so it was not opened.") from error
+        raise ForeignCheckpointError(
+            f"{location}: it holds Python objects, which could run code, so it was not opened."
+        ) from error
     except Exception as error:
         raise damaged from error
 
@@ -95,5 +104,7 @@ def read_checkpoint(location: storage.Location) -> Checkpoint:
         raise InputError(f"{location}: its format, {version}, is newer than this toolbox reads. Upgrade the toolbox.")
     sections = ("state_dict", "config", "facts", "meta")
     if version != FORMAT_VERSION or not all(isinstance(content.get(key), dict) for key in sections):
-        raise InputError(f"{location}: not a toolbox checkpoint. Bare weights can start a run with --load-from.")
+        raise ForeignCheckpointError(
+            f"{location}: not a toolbox checkpoint. Bare weights can start a run with --load-from."
+        )
     return content

@@ -39,7 +39,8 @@ class Environment:
             if self.gpu_memory_fraction:
                 torch.cuda.set_per_process_memory_fraction(self.gpu_memory_fraction, device)
         elif any(isinstance(layer, nn.SyncBatchNorm) for layer in model.modules()):
-            logger.warning("SyncBN needs GPUs. Each process keeps its own batch statistics.")
+            if torch.distributed.is_initialized():
+                logger.warning("SyncBN needs GPUs. Each process keeps its own batch statistics.")
             model = revert_sync_batchnorm(model)
         model.to(device)
         if _gains_from_channels_last(device) if self.channels_last == "auto" else self.channels_last:

@@ -85,7 +85,8 @@ class Recipe:
     def training_dataset(self) -> Dataset:
         """Without its pipeline, whose transforms need not be installed where a checkpoint is tested."""
         spec = self.config["train_dataloader"]["dataset"]
-        return self._dataset(with_places({"dataset": {**spec, "pipeline": []}}, "train_dataloader"))
+        spec = _without(spec, "final_stage") | {"pipeline": []}
+        return self._dataset(with_places({"dataset": spec}, "train_dataloader"))
 
     def val_batch_size(self) -> int:
         batch_size = self.config["val_dataloader"].get("batch_size", 4)

@@ -5,7 +5,7 @@ import logging
 import tempfile
 import time
 import uuid
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +24,7 @@ from toolbox.data.dataset import Dataset
 from toolbox.data.loader import TrainBatches, Workers
 from toolbox.data.sampler import SampleStream, divide_batch
 from toolbox.engine import collectives, workdir
-from toolbox.engine.checkpoint import FORMAT_VERSION, LAST, Checkpoint, numbered_name, serialise
+from toolbox.engine.checkpoint import FORMAT_VERSION, LAST, Checkpoint, numbered_name, read_plain, serialise
 from toolbox.engine.dashboards import Dashboards, build_backends
 from toolbox.engine.history import History
 from toolbox.engine.interruption import catching_signals
@@ -60,11 +60,12 @@ class Runner(mmengine.runner.Runner):
         folder: workdir.WorkDir,
         device: torch.device,
         resume_from: Checkpoint | None = None,
+        read_start: Callable[[str], Any] = read_plain,
     ) -> None:
         self.recipe, self.facts, self.folder, self.device = recipe, dict(facts), folder, device
         self.history = History()
         self.interruption: ToolboxError | None = None
-        self._resume_from = resume_from
+        self._resume_from, self._read_start = resume_from, read_start
         self._saved_at: tuple[int, int] | None = None
         config = recipe.config
         # mmengine makes folders on every rank. Giving it a scratch one leaves the writing to rank 0.
@@ -80,11 +81,10 @@ class Runner(mmengine.runner.Runner):
             )
         self._work_dir = self._log_dir = str(folder.path)
 
-        dataset, workers = data
-        stream = SampleStream(dataset.groups(), config["global_batch_size"], self.seed)
+        (dataset, workers), length = data, config["train_cfg"]
+        stream = SampleStream(dataset.groups(), config["global_batch_size"], self.seed, length["max_iters"])
         shares = divide_batch(stream.batch_size, self.world_size, self.rank, config["max_batch_per_device"])
         batches = TrainBatches(dataset, stream, shares, self.bare_model.size_divisor)
-        length = config["train_cfg"]
         self._train_loop = TrainLoop(self, batches, workers, length["max_iters"], length["val_interval"])
         self._val_loop = ValLoop(self, scorer)
         self.optim_wrapper = build_optim_wrapper(config["optim_wrapper"], self.bare_model)
@@ -107,7 +107,8 @@ class Runner(mmengine.runner.Runner):
             weights = self._resume_from["training"].get("state_dict", self._resume_from["state_dict"])
             load_all(self.bare_model, weights, self.folder.location)
         elif source := self.recipe.config["load_from"]:  # DDP copies rank 0's weights to the others
-            collectives.from_rank_zero(lambda: load_fitting(self.bare_model, self.facts.get("classes", ()), source))
+            classes = self.facts.get("classes", ())
+            collectives.from_rank_zero(lambda: load_fitting(self.bare_model, classes, self._read_start(source), source))
         else:
             collectives.from_rank_zero(self.bare_model.init_weights)
         return self.recipe.environment.place(self.bare_model, self.device).train()

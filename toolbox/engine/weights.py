@@ -2,10 +2,10 @@
 
 import logging
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from torch import Tensor
 
-from toolbox.engine.checkpoint import read_plain
 from toolbox.errors import InputError, first_few
 from toolbox.models import Model
 
@@ -28,9 +28,8 @@ def load_all(model: Model, weights: Mapping[str, Tensor], source: str) -> None:
     model.load_state_dict(weights)
 
 
-def load_fitting(model: Model, classes: Sequence[str], source: str) -> None:
+def load_fitting(model: Model, classes: Sequence[str], content: Any, source: str) -> None:
     """`--load-from`: take the weights that fit, match class outputs by name, and log the rest."""
-    content = read_plain(source)
     weights = content.get("state_dict", content) if isinstance(content, dict) else None
     if not (isinstance(weights, dict) and weights and all(isinstance(v, Tensor) for v in weights.values())):
         raise InputError(f"{source}: it holds no weights. --load-from takes a checkpoint or a state dict.")

@@ -20,6 +20,7 @@ class Targets:
     any_ignored: bool  # known on the host, so that asking never waits for the device
     extras: dict[str, Tensor] = field(default_factory=dict)  # each [B, G, ...]
     seeds: Tensor | None = None  # [B], below 2**31: each image's own, for what a model samples at random
+    sizes: Tensor | None = None  # [B, 2]: width and height before padding; 0 for the blank image of an idle process
 
     @property
     def box_type(self) -> BoxType:
@@ -51,8 +52,8 @@ class Targets:
     def map(self, function: Callable[[Tensor], Tensor]) -> "Targets":
         tensors = {name: function(getattr(self, name)) for name in ("boxes", "labels", "valid", "ignored")}
         extras = {name: function(values) for name, values in self.extras.items()}
-        seeds = None if self.seeds is None else function(self.seeds)
-        return replace(self, **tensors, any_ignored=self.any_ignored, extras=extras, seeds=seeds)
+        seeds, sizes = (None if values is None else function(values) for values in (self.seeds, self.sizes))
+        return replace(self, **tensors, any_ignored=self.any_ignored, extras=extras, seeds=seeds, sizes=sizes)
 
     def of_image(self, index: int) -> "Targets":
         """A batch of one."""

@@ -1,7 +1,6 @@
 """Assembles a detector from a .cfg and its weights."""
 
 import logging
-from collections import Counter
 from collections.abc import Sequence
 from itertools import pairwise
 from pathlib import Path
@@ -14,9 +13,7 @@ from toolbox.convert.darknet.graph import translate
 from toolbox.convert.darknet.native import parts_for
 from toolbox.convert.darknet.recipe import fine_tuning_config
 from toolbox.convert.darknet.weights import read_weights
-from toolbox.convert.imported import Imported
-from toolbox.data.formats.parsing import read_text
-from toolbox.errors import InputError, first_few
+from toolbox.convert.imported import Imported, read_names
 from toolbox.registry import MODELS
 
 logger = logging.getLogger(__name__)
@@ -29,7 +26,7 @@ def import_darknet(cfg: Path, weights: Path, names: Path | None = None) -> Impor
     parts, convs = parts_for(translate(blocks))
     spec = _detector(parts, [(before, block) for before, block in pairwise(blocks) if block.kind == "yolo"])
     count = blocks[-1].count("classes")
-    classes = _read_names(names, count, cfg) if names else [f"class_{index}" for index in range(count)]
+    classes = read_names(names, count, cfg) if names else [f"class_{index}" for index in range(count)]
 
     with torch.device("meta"):  # only names and shapes are needed
         model = MODELS.build(spec, classes=classes)
@@ -91,12 +88,3 @@ def _anchors(yolo: Block) -> list[tuple[float, float]]:
     if not all(0 <= index < count for index in mask):
         raise yolo.error(f"mask={yolo.text('mask')}: the anchors are numbered 0 to {count - 1}.", "mask")
     return [(sides[2 * index], sides[2 * index + 1]) for index in mask]
-
-
-def _read_names(path: Path, count: int, cfg: Path) -> list[str]:
-    names = [name for line in read_text(path).splitlines() if (name := line.strip())]
-    if len(names) != count:
-        raise InputError(f"{path}: it has {len(names)} names, and {cfg.name} has {count} classes. Give one a line.")
-    if repeated := [name for name, times in Counter(names).items() if times > 1]:
-        raise InputError(f"{path}: more than one class is called {first_few(map(repr, repeated))}. Rename them.")
-    return names

@@ -40,7 +40,7 @@ class OneStage(Graph):
 
     def forward(self, images: Tensor, sizes: Tensor, score_thr: Tensor) -> tuple[Tensor, ...]:
         candidates = self.model.head.decode(self.model(**self.prepare(images, sizes)))
-        return padded_detections(candidates, self.model.select, score_thr)
+        return padded_detections(candidates, self.model.select, sizes, score_thr)
 
 
 class TwoStages(Graph):
@@ -54,10 +54,12 @@ class TwoStages(Graph):
 
     def forward(self, images: Tensor, sizes: Tensor, score_thr: Tensor) -> tuple[Tensor, ...]:
         model = self.model
-        maps, out, size = model.first_stage(**self.prepare(images, sizes))
-        boxes, valid = padded_proposals(model.rpn_head.decode(out, model.propose.nms_pre), model.propose, size)
+        maps, out, _ = model.first_stage(**self.prepare(images, sizes))
+        boxes, valid = padded_proposals(model.rpn_head.decode(out, model.propose.nms_pre), model.propose, sizes)
         candidates = model.roi_head.decode(model.roi_head(maps, boxes), valid)
-        found = [padded_detections(candidates[name], model.selections[name], score_thr) for name in self.branches]
+        found = [
+            padded_detections(candidates[name], model.selections[name], sizes, score_thr) for name in self.branches
+        ]
         return sum(found, ())
 
 

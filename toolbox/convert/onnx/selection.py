@@ -12,7 +12,9 @@ from toolbox.models.samplers import take
 from toolbox.structures import HORIZONTAL, box_type_of
 
 
-def padded_detections(candidates: Candidates, select: Selection, score_thr: Tensor) -> tuple[Tensor, ...]:
+def padded_detections(
+    candidates: Candidates, select: Selection, sizes: Tensor, score_thr: Tensor
+) -> tuple[Tensor, ...]:
     """Boxes, scores and labels, each [B, max_per_img, ...], best first. Padding has the label -1, and zeros."""
     classes, flat = candidates.scores.shape[2], candidates.scores.flatten(1)
     levels, start = [], 0
@@ -27,10 +29,15 @@ def padded_detections(candidates: Candidates, select: Selection, score_thr: Tens
     head = torch.arange(passing)
     scores, order = scores.index_select(1, head), order.index_select(1, head)
     places = torch.cat([places for _, places in levels], 1).gather(1, order)
+    passed = scores > score_thr
+    if candidates.factors is not None:
+        scores, order = (scores * candidates.factors.gather(1, places // classes)).where(passed, -1).topk(passing)
+        places, passed = places.gather(1, order), scores >= 0
 
     per_class = candidates.boxes.ndim == 4
     boxes = take(candidates.boxes.flatten(1, 2), places) if per_class else take(candidates.boxes, places // classes)
-    labels = (places % classes).where(scores > score_thr, -1)
+    boxes, large = select.fitted(boxes, sizes.unsqueeze(1))
+    labels = (places % classes).where(passed & large, -1)
     if select.fast:
         kept = fast_survivors(boxes, labels, select.iou_threshold)
     else:
@@ -41,10 +48,9 @@ def padded_detections(candidates: Candidates, select: Selection, score_thr: Tens
     return boxes, scores.clamp(min=0), labels
 
 
-def padded_proposals(candidates: Candidates, select: ProposalSelection, size: tuple[int, int]) -> Proposals:
-    boxes, box_type, scores = candidates.boxes, box_type_of(candidates.boxes), candidates.scores.squeeze(2)
-    if box_type is HORIZONTAL:
-        boxes = HORIZONTAL.clip(boxes, size)
+def padded_proposals(candidates: Candidates, select: ProposalSelection, sizes: Tensor) -> Proposals:
+    boxes, scores = select.boxes_of(candidates, sizes), candidates.scores.squeeze(2)
+    box_type = box_type_of(boxes)
     levels = torch.cat([torch.full((count,), level) for level, count in enumerate(candidates.counts)])
     groups = levels.expand_as(scores).where(box_type.sizes(boxes).amin(2) > 0, -1)
     kept = greedy_survivors(

@@ -4,8 +4,8 @@ import numpy as np
 
 from toolbox.data.annotations import Annotations
 from toolbox.data.sample import Size
+from toolbox.data.seeding import Draw
 from toolbox.data.transforms import Pipeline
-from toolbox.data.transforms.base import GeometricTransform
 from toolbox.errors import first_few
 
 SMALLEST_SIDE = 4
@@ -80,14 +80,5 @@ def images_with(labels: Annotations, objects: np.ndarray) -> str:
 
 
 def _usual_scale(pipeline: Pipeline, original: Size) -> float:
-    rng, scales = np.random.default_rng(0), []
-    for _ in range(_DRAWS):
-        size, scale = original, 1.0
-        for step in pipeline.steps:
-            if isinstance(step, GeometricTransform):
-                matrix, size = step.geometry(size, rng)
-                scale *= abs(matrix[0, 0] * matrix[1, 1] - matrix[0, 1] * matrix[1, 0]) ** 0.5
-            else:
-                size = step.output_size(size, rng)
-        scales.append(scale)
-    return sorted(scales)[_DRAWS // 2]
+    matrices = (pipeline.matrix(original, Draw(0, position=n, iteration=n)) for n in range(_DRAWS))
+    return sorted(abs(np.linalg.det(matrix)) ** 0.5 for matrix in matrices)[_DRAWS // 2]

@@ -1,9 +1,12 @@
 """The steps of a data pipeline. Each works for both box types."""
 
-from toolbox.data.transforms.base import GeometricTransform, Pipeline, Transform
-from toolbox.data.transforms.colour import PhotoMetricDistortion
+from toolbox.data.transforms.base import GeometricTransform, Transform
+from toolbox.data.transforms.colour import PhotoMetricDistortion, YOLOXHSVRandomAug
 from toolbox.data.transforms.crop import RandomCrop
 from toolbox.data.transforms.letterbox import Letterbox
+from toolbox.data.transforms.mixing import MixUp, Mosaic
+from toolbox.data.transforms.pipeline import Pipeline
+from toolbox.data.transforms.placing import Pad, ShiftBoxes
 from toolbox.data.transforms.resize import RandomChoiceResize, RandomResize, Resize
 from toolbox.data.transforms.text import RandomDegrade, RandomWarp, RescaleToHeight
 from toolbox.data.transforms.turn import RandomFlip, RandomRotate
@@ -11,6 +14,9 @@ from toolbox.data.transforms.turn import RandomFlip, RandomRotate
 __all__ = [
     "GeometricTransform",
     "Letterbox",
+    "MixUp",
+    "Mosaic",
+    "Pad",
     "PhotoMetricDistortion",
     "Pipeline",
     "RandomChoiceResize",
@@ -22,5 +28,7 @@ __all__ = [
     "RandomWarp",
     "RescaleToHeight",
     "Resize",
+    "ShiftBoxes",
     "Transform",
+    "YOLOXHSVRandomAug",
 ]

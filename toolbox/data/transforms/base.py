@@ -1,19 +1,20 @@
-"""The interface of a transform, and the pipeline that chains them."""
+"""The interfaces of transforms."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable
 from dataclasses import replace
 
 import cv2
 import numpy as np
 
-from toolbox.arguments import Spec
 from toolbox.data.clipping import clip_objects
 from toolbox.data.sample import Sample, Size
-from toolbox.data.seeding import Draw
-from toolbox.registry import TRANSFORMS
+from toolbox.errors import InputError
 
 FILL = (124, 116, 104)  # ImageNet's mean, which the network sees as zero, like padding
+
+Partners = Callable[[], Sample]
+"""Each call gives another sample of the dataset, after the earlier steps of the pipeline."""
 
 
 class Transform(ABC):
@@ -50,9 +51,7 @@ class GeometricTransform(Transform):
         return self.geometry(sample.size, rng)
 
     def warp(self, image: np.ndarray, matrix: np.ndarray, size: Size) -> np.ndarray:
-        # OpenCV puts the centre of pixel i at i, where we have it at i + 0.5.
-        on_indices = translation(-0.5, -0.5) @ matrix @ translation(0.5, 0.5)
-        return cv2.warpAffine(image, on_indices[:2], size, flags=cv2.INTER_LINEAR, borderValue=FILL)
+        return warp_affine(image, matrix, size)
 
     def output_size(self, size: Size, rng: np.random.Generator) -> Size:
         return self.geometry(size, rng)[1]
@@ -61,44 +60,38 @@ class GeometricTransform(Transform):
         matrix, size = self.geometry_for(sample, rng)
         if size == sample.size and np.array_equal(matrix, np.eye(3)):
             return sample
+        return self.moved(sample, matrix, self.warp(sample.image, matrix, size))
+
+    def moved(self, sample: Sample, matrix: np.ndarray, image: np.ndarray) -> Sample:
+        """The sample with its objects moved by `matrix` into `image`."""
         corners = sample.corners @ matrix[:2, :2].T + matrix[:2, 2]
-        image = self.warp(sample.image, matrix, size)
         moved = replace(sample, image=image, corners=corners, matrix=matrix @ sample.matrix)
         if not self.cuts_objects:
             return moved
-        corners, visible = clip_objects(corners, size)
+        corners, visible = clip_objects(corners, moved.size)
         trimmed = replace(moved, corners=corners, ignored=sample.ignored | (visible < self.ignore_below))
         return trimmed.keep_objects((visible >= self.drop_below) & (visible > 0))
+
+
+def warp_affine(image: np.ndarray, matrix: np.ndarray, size: Size, border: int = cv2.BORDER_CONSTANT) -> np.ndarray:
+    # OpenCV puts the centre of pixel i at i, where we have it at i + 0.5.
+    on_indices = translation(-0.5, -0.5) @ matrix @ translation(0.5, 0.5)
+    return cv2.warpAffine(image, on_indices[:2], size, flags=cv2.INTER_LINEAR, borderMode=border, borderValue=FILL)
 
 
 def translation(x: float, y: float) -> np.ndarray:
     return np.array([[1, 0, x], [0, 1, y], [0, 0, 1]], np.float64)
 
 
-class Pipeline:
-    """Transforms in order, each with randomness of its own."""
+class MixingTransform(Transform):
+    """Implement `mix`. It is for training a detector."""
 
-    def __init__(self, steps: Sequence[Spec]) -> None:
-        self.steps: list[Transform] = [TRANSFORMS.build(step) for step in steps]
+    @abstractmethod
+    def mix(self, sample: Sample, rng: np.random.Generator, partner: Partners) -> Sample: ...
 
-    def __call__(self, sample: Sample, draw: Draw) -> Sample:
-        for number, step in enumerate(self.steps):
-            sample = step(sample, draw.rng(number, step.per_batch))
-        return sample
+    def own_matrix(self, size: Size, rng: np.random.Generator) -> np.ndarray:
+        """How the sample's own objects are scaled."""
+        return np.eye(3)
 
-    def output_size(self, size: Size, draw: Draw) -> Size:
-        for number, step in enumerate(self.steps):
-            size = step.output_size(size, draw.rng(number, step.per_batch))
-        return size
-
-    def matrix(self, size: Size, draw: Draw) -> np.ndarray:
-        """All geometric steps in one, found without pixels. Steps that follow the objects may shift it."""
-        matrix = np.eye(3)
-        for number, step in enumerate(self.steps):
-            rng = draw.rng(number, step.per_batch)
-            if isinstance(step, GeometricTransform):
-                own, size = step.geometry(size, rng)
-                matrix = own @ matrix
-            else:
-                size = step.output_size(size, rng)
-        return matrix
+    def __call__(self, sample: Sample, rng: np.random.Generator) -> Sample:
+        raise InputError(f"{type(self).__name__} is for a detector's training pipeline. Remove it from this one.")

@@ -48,3 +48,19 @@ class PhotoMetricDistortion(Transform):
         # Contrast pivots on the image's own mean, so that dark and pale images keep their detail.
         shift = brightness + (1 - contrast) * np.mean(cv2.mean(sample.image)[:3])
         return replace(sample, image=cv2.transform(sample.image, np.column_stack([linear, np.full(3, shift)])))
+
+
+@TRANSFORMS.register_module()
+class YOLOXHSVRandomAug(Transform):
+    """Shifts hue (in OpenCV's steps of 2 degrees), saturation and value (in levels of 255), each half of the time."""
+
+    def __init__(self, hue_delta: int = 5, saturation_delta: int = 30, value_delta: int = 30) -> None:
+        self.deltas = np.array([hue_delta, saturation_delta, value_delta])
+        require(self.deltas.min() >= 0, "deltas are 0 or more")
+
+    def __call__(self, sample: Sample, rng: np.random.Generator) -> Sample:
+        shifts = (rng.uniform(-self.deltas, self.deltas) * (rng.random(3) < 0.5)).astype(int)
+        table = np.arange(256)[:, None] + shifts
+        table[:, 0] %= 180
+        shifted = cv2.LUT(cv2.cvtColor(sample.image, cv2.COLOR_RGB2HSV), table.clip(0, 255).astype(np.uint8)[None])
+        return replace(sample, image=cv2.cvtColor(shifted, cv2.COLOR_HSV2RGB))

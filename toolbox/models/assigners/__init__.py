@@ -6,11 +6,13 @@ from toolbox.models.assigners.base import Assigner, strongest_claims
 from toolbox.models.assigners.fcos import FCOSAssigner
 from toolbox.models.assigners.grid import GridAssigner
 from toolbox.models.assigners.max_iou import MaxIoUAssigner
+from toolbox.models.assigners.soft_label import DynamicSoftLabelAssigner
 
 __all__ = [
     "ATSSAssigner",
     "Assigner",
     "Assignment",
+    "DynamicSoftLabelAssigner",
     "FCOSAssigner",
     "GridAssigner",
     "MaxIoUAssigner",

@@ -30,6 +30,11 @@ class Assignment:
         hot = torch.zeros(*self.index.shape, num_classes, device=self.index.device)
         return hot.scatter_(2, self.gather(self.targets.labels)[..., None], self.positive[..., None].float())
 
+    def count(self, chosen: Tensor) -> Tensor:
+        """How many priors are `chosen` [B, N], and at least one for each image, so that empty ones weigh in."""
+        each, sizes = chosen.sum(1), self.targets.sizes
+        return (each.clamp(min=1) if sizes is None else each.maximum(sizes.amin(1).clamp(max=1))).sum()
+
     def positives(self) -> "Positives":
         return Positives(self.positive, compact=self.positive.device.type == "cpu")
 
@@ -53,3 +58,9 @@ class Positives:
     def of_priors(self, values: Tensor) -> Tensor:
         """[N, ...] -> [P, ...]"""
         return self.of(values.expand(self._shape[0], *values.shape))
+
+    def spread(self, values: Tensor) -> Tensor:
+        """[P] -> [B, N], with 0 for the rows that were left out."""
+        if self._rows is None:
+            return values.view(self._shape)
+        return values.new_zeros(self._shape).index_put_(self._rows, values)

@@ -8,11 +8,12 @@ import torch
 from torch import Tensor
 
 from toolbox.models.assigners.assignment import Assignment
-from toolbox.structures import Priors, Targets
+from toolbox.structures import HORIZONTAL, Priors, Targets
 
 # Object-prior pairs in hand at once. A CPU wants them in its cache; an accelerator wants few launches.
 PAIRS_ON_CPU = 2**20
 PAIRS_ON_ACCELERATOR = 2**24
+PADDING_STEP = 32  # pixels; an image that is alone in its batch is padded to a multiple of this
 
 
 class Assigner(ABC):
@@ -33,6 +34,23 @@ class Assigner(ABC):
 
         covered = strongest_claims(covers, targets.boxes, targets.ignored, priors)[0] > 0
         return Assignment(targets, match.index, match.positive, match.ignored | (covered & ~match.positive))
+
+
+def within_border(priors: Priors, targets: Targets, allowed_border: float | None) -> Tensor | None:
+    """[B, N]: the priors that `allowed_border` lets learn, or None for all.
+
+    At -1 it leaves out those in padding that only larger images of the batch have caused. From 0 it also
+    leaves out those that overhang the image by more pixels than that.
+    """
+    if allowed_border is None or targets.sizes is None:
+        return None
+    sizes, strides = targets.sizes.unsqueeze(1), priors.strides.unsqueeze(1)
+    cells = (priors.centres / strides).floor() * strides
+    inside = cells < (sizes / PADDING_STEP).ceil() * PADDING_STEP
+    if allowed_border >= 0:
+        low, high = HORIZONTAL.convert(priors.boxes).split(2, 1)
+        inside = inside & (low >= -allowed_border) & (high < sizes + allowed_border)
+    return inside.all(2)
 
 
 def strongest_claims(

@@ -21,6 +21,7 @@ class GridAssigner(Assigner):
     Any other prior is background, unless its anchor overlaps an object by more than `neg_iou_thr`, or the box
     that it predicts does by more than `ignore_iou_thr`. A threshold of 1 turns its rule off.
     Rotated boxes are compared by the horizontal boxes around them.
+    With `share_cells`, as in MMDetection, an object also gets anchors in the cells of other objects' centres.
     """
 
     def __init__(
@@ -30,11 +31,12 @@ class GridAssigner(Assigner):
         min_pos_iou: float = 0.0,
         ignore_iou_thr: float = 1.0,
         match_shapes: bool = False,
+        share_cells: bool = False,
     ) -> None:
         thresholds = pos_iou_thr, neg_iou_thr, min_pos_iou, ignore_iou_thr
         require(all(0 <= threshold <= 1 for threshold in thresholds), "the thresholds are from 0 to 1")
         self.pos_iou_thr, self.neg_iou_thr, self.min_pos_iou, self.ignore_iou_thr = thresholds
-        self.match_shapes = match_shapes
+        self.match_shapes, self.share_cells = match_shapes, share_cells
 
     def assign(self, priors: Priors, targets: Targets, predictions: Any) -> Assignment:
         enclosing = targets.box_type.enclosing
@@ -43,9 +45,14 @@ class GridAssigner(Assigner):
         columns, rows = ((along / strides).floor() for along in priors.centres.unbind(1))
         compared = _at_origin(anchors) if self.match_shapes else anchors
 
-        def claim(boxes: Tensor, positions: Tensor) -> Tensor:
+        def centred(boxes: Tensor, _: Tensor) -> Tensor:
             x, y = HORIZONTAL.centres(boxes).split(1, -1)
-            in_cell = ((x / strides).floor_() == columns) & ((y / strides).floor_() == rows)
+            return (((x / strides).floor_() == columns) & ((y / strides).floor_() == rows)).float()
+
+        shared = strongest_claims(centred, objects, targets.valid, priors)[0] if self.share_cells else None
+
+        def claim(boxes: Tensor, positions: Tensor) -> Tensor:
+            in_cell = centred(boxes, positions) if shared is None else shared.unsqueeze(1)
             iou = _iou(_at_origin(boxes) if self.match_shapes else boxes, compared.unsqueeze(0)) * in_cell
             best = (iou == iou.amax(2, keepdim=True)) & (iou > self.min_pos_iou)
             # An object's claim to its best anchor beats any IoU. Between two, the later object wins.

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from toolbox.arguments import require
 from toolbox.models.assigners.assignment import Assignment
-from toolbox.models.assigners.base import Assigner, strongest_claims
+from toolbox.models.assigners.base import Assigner, strongest_claims, within_border
 from toolbox.registry import ASSIGNERS
 from toolbox.structures import HORIZONTAL, Priors, Targets
 
@@ -18,6 +18,7 @@ class MaxIoUAssigner(Assigner):
 
     With `match_low_quality`, each object also gets its best priors, if they reach `min_pos_iou`.
     With `match_enclosing`, rotated boxes are compared by the horizontal boxes around them.
+    `allowed_border` ignores the priors in the batch's padding (-1), or those that overhang the image by more.
     """
 
     def __init__(
@@ -27,18 +28,23 @@ class MaxIoUAssigner(Assigner):
         min_pos_iou: float = 0.0,
         match_low_quality: bool = True,
         match_enclosing: bool = False,
+        allowed_border: float | None = None,
     ) -> None:
         require(0 < neg_iou_thr <= pos_iou_thr <= 1, "the thresholds need 0 < neg_iou_thr <= pos_iou_thr <= 1")
         self.pos_iou_thr, self.neg_iou_thr, self.min_pos_iou = pos_iou_thr, neg_iou_thr, min_pos_iou
         self.match_low_quality, self.match_enclosing = match_low_quality, match_enclosing
+        self.allowed_border = allowed_border
 
     def assign(self, priors: Priors, targets: Targets, predictions: Any) -> Assignment:
         box_type, anchors, objects = targets.box_type, priors.boxes, targets.boxes
         if self.match_enclosing:
             box_type, anchors, objects = HORIZONTAL, box_type.enclosing(anchors), box_type.enclosing(objects)
+        usable = within_border(priors, targets, self.allowed_border)
 
         def claim(boxes: Tensor, positions: Tensor) -> Tensor:
             iou = box_type.overlaps(boxes.flatten(0, 1), anchors).unflatten(0, boxes.shape[:2])
+            if usable is not None:
+                iou.mul_(usable.unsqueeze(1))
             if not self.match_low_quality:
                 return iou
             best = iou.amax(2, keepdim=True).clamp(min=max(self.min_pos_iou, 1e-9))
@@ -47,4 +53,5 @@ class MaxIoUAssigner(Assigner):
 
         strength, index = strongest_claims(claim, objects, targets.valid, priors)
         positive = strength >= self.pos_iou_thr
-        return Assignment(targets, index, positive, ignored=(strength >= self.neg_iou_thr) & ~positive)
+        ignored = (strength >= self.neg_iou_thr) & ~positive
+        return Assignment(targets, index, positive, ignored if usable is None else ignored | ~usable)

@@ -1,5 +1,6 @@
 """Backbones return a tuple of feature maps, and describe them in `out_channels` and `strides`."""
 
+from toolbox.models.backbones.cspnext import CSPNeXt
 from toolbox.models.backbones.darknet import Darknet, DarknetTiny
 from toolbox.models.backbones.layer_graph import LayerGraph
 from toolbox.models.backbones.mini_vgg import MiniVGG
@@ -7,4 +8,14 @@ from toolbox.models.backbones.plain import PlainConvNet
 from toolbox.models.backbones.resnet import ResNet, ResNetV1d
 from toolbox.models.backbones.timm_backbone import TIMMBackbone
 
-__all__ = ["Darknet", "DarknetTiny", "LayerGraph", "MiniVGG", "PlainConvNet", "ResNet", "ResNetV1d", "TIMMBackbone"]
+__all__ = [
+    "CSPNeXt",
+    "Darknet",
+    "DarknetTiny",
+    "LayerGraph",
+    "MiniVGG",
+    "PlainConvNet",
+    "ResNet",
+    "ResNetV1d",
+    "TIMMBackbone",
+]

@@ -1,21 +1,19 @@
 """The backbones of YOLOv3 and YOLOv3-tiny (Redmon and Farhadi, 2018), with MMDetection's parameter names."""
 
 from collections import OrderedDict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
-from typing import Literal, Self
+from typing import Literal
 
 from torch import Tensor, nn
 
 from toolbox.arguments import Spec, require
-from toolbox.models.backbones.pretrained import load_pretrained, pretrained_source
-from toolbox.models.layers import BATCH_NORM, LEAKY_RELU, SameMaxPool, conv_block, keep_norms_frozen
+from toolbox.models.backbones.stages import Stage, Stages
+from toolbox.models.layers import BATCH_NORM, LEAKY_RELU, SameMaxPool, conv_block
+from toolbox.models.layers.conv import Conv
 from toolbox.registry import BACKBONES
 
 RESIDUAL_BLOCKS = (1, 2, 8, 8, 4)
-
-Conv = Callable[..., nn.Module]
-Stage = tuple[str, nn.Module, int, int]  # name, layers, channels and stride
 
 
 class Residual(nn.Module):
@@ -25,47 +23,6 @@ class Residual(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return x + self.conv2(self.conv1(x))
-
-
-class Stages(nn.Module):
-    """Stages in a row. The first `frozen_stages` of them do not learn."""
-
-    def __init__(
-        self,
-        stages: Sequence[Stage],
-        out_indices: Sequence[int],
-        frozen_stages: int,
-        norm_eval: bool,
-        init_cfg: Spec | None,
-    ) -> None:
-        super().__init__()
-        count = len(stages)
-        require(out_indices and set(out_indices) <= set(range(count)), f"out_indices are from 0 to {count - 1}")
-        require(-1 <= frozen_stages <= count, f"frozen_stages is from -1 to {count}")
-        self.out_indices, self.frozen_stages = sorted(set(out_indices)), max(frozen_stages, 0)
-        self.norm_eval, self.pretrained = norm_eval, pretrained_source(init_cfg)
-        # Stages past the last output would get no gradient, which DDP refuses.
-        for index, (name, layers, _, _) in enumerate(stages[: self.out_indices[-1] + 1]):
-            self.add_module(name, layers.requires_grad_(index >= self.frozen_stages))
-        self.out_channels, self.strides = zip(*(stages[index][2:] for index in self.out_indices), strict=True)
-        self.train()
-
-    def forward(self, x: Tensor) -> tuple[Tensor, ...]:
-        maps = []
-        for index, stage in enumerate(self.children()):
-            x = stage(x)
-            if index in self.out_indices:
-                maps.append(x)
-        return tuple(maps)
-
-    def train(self, mode: bool = True) -> Self:
-        super().train(mode)
-        for stage in list(self.children())[: None if self.norm_eval else self.frozen_stages]:
-            keep_norms_frozen(stage)
-        return self
-
-    def init_weights(self) -> None:
-        load_pretrained(self, self.pretrained)
 
 
 @BACKBONES.register_module()

@@ -35,10 +35,12 @@ class Block(nn.Module):
         bottleneck: bool,
         pooled_shortcut: bool,
         norm_cfg: Spec,
+        stride_first: bool,
     ) -> None:
         super().__init__()
         if bottleneck:
-            convs = [_conv(in_channels, width, 1), _conv(width, width, 3, stride), _conv(width, 4 * width, 1)]
+            first, second = (stride, 1) if stride_first else (1, stride)
+            convs = [_conv(in_channels, width, 1, first), _conv(width, width, 3, second), _conv(width, 4 * width, 1)]
         else:
             convs = [_conv(in_channels, width, 3, stride), _conv(width, width, 3)]
         self.depth, self.out_channels = len(convs), convs[-1].out_channels
@@ -70,6 +72,7 @@ class ResNet(nn.Module):
 
     `frozen_stages` is -1 for none, 0 for the stem, and n for the stem and the first n stages.
     `norm_eval` keeps the statistics of every batch norm fixed. `init_cfg` names pretrained weights.
+    In the "caffe" `style`, a bottleneck strides in its first convolution and not its second.
     """
 
     v1d = False
@@ -82,7 +85,7 @@ class ResNet(nn.Module):
         frozen_stages: int = -1,
         norm_cfg: Spec = BATCH_NORM,
         norm_eval: bool = True,
-        style: Literal["pytorch"] = "pytorch",
+        style: Literal["pytorch", "caffe"] = "pytorch",
         init_cfg: Spec | None = None,
     ) -> None:
         super().__init__()
@@ -105,7 +108,9 @@ class ResNet(nn.Module):
             blocks, width, in_channels = nn.Sequential(), base_channels * 2**stage, channels[-1]
             for index in range(count):
                 stride = 2 if stage > 0 and index == 0 else 1
-                blocks.append(block := Block(in_channels, width, stride, depth >= 50, self.v1d, norm_cfg))
+                blocks.append(
+                    block := Block(in_channels, width, stride, depth >= 50, self.v1d, norm_cfg, style == "caffe")
+                )
                 in_channels = block.out_channels
                 # Each block starts as the identity, which keeps training from scratch stable.
                 if (last_norm := getattr(block, f"bn{block.depth}")).weight.requires_grad:

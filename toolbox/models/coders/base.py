@@ -9,6 +9,9 @@ from torch import Tensor
 
 from toolbox.structures import BoxType
 
+AngleVersion = Literal["oc", "le90", "le135"]
+"""Angles from -90 to 0, from -90 to 90, or from -45 to 135 degrees."""
+
 
 class Coder(ABC):
     """`decode(reference, encode(reference, boxes))` covers the same ground as `boxes`. Both broadcast."""
@@ -37,6 +40,21 @@ def turned_towards(boxes: Tensor, angle: Tensor | float) -> Tensor:
     swap = quarter_turns % 2 == 1
     sides = torch.where(swap, height, width), torch.where(swap, width, height)
     return torch.stack(torch.broadcast_tensors(x, y, *sides, own - quarter_turns * (math.pi / 2)), -1)
+
+
+def written_as(boxes: Tensor, version: AngleVersion) -> Tensor:
+    """The same rotated boxes in one of MMRotate's conventions. The last two have the longer side as the width."""
+    if version == "oc":
+        return turned_towards(boxes, -math.pi / 4)
+    x, y, width, height, angle = boxes.unbind(-1)
+    angle = wrapped(torch.where(width > height, angle, angle + math.pi / 2), version)
+    return torch.stack([x, y, width.maximum(height), width.minimum(height), angle], -1)
+
+
+def wrapped(angle: Tensor, version: AngleVersion) -> Tensor:
+    """Moved by half turns into the convention's range. In "oc", where that would not do, it stays."""
+    lowest = -math.pi / 4 if version == "le135" else -math.pi / 2
+    return angle if version == "oc" else (angle - lowest) % math.pi + lowest
 
 
 def to_screen_axes(along: Tensor, across: Tensor, angle: Tensor) -> tuple[Tensor, Tensor]:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from toolbox.arguments import require
-from toolbox.models.coders.base import Coder, to_screen_axes, turned_towards
+from toolbox.models.coders.base import AngleVersion, Coder, to_screen_axes, turned_towards, wrapped, written_as
 from toolbox.registry import CODERS
 from toolbox.structures import HORIZONTAL, ROTATED, BoxType
 
@@ -51,22 +51,31 @@ class DeltaXYWHBBoxCoder(Coder):
 class DeltaXYWHTRBBoxCoder(Coder):
     """Deltas in the anchor's own axes, and a turn in radians.
 
-    Of the ways to write a rotated box, the target is the one that turns the anchor least.
+    Of the ways to write a rotated box, the target is the one that turns the anchor least or, for a
+    model from MMRotate without `edge_swap`, that of `angle_version`. Without `proj_xy`, shifts are along x and y.
     """
 
     box_type, code_size, reference = ROTATED, 5, "boxes"
 
-    def __init__(self, target_stds: Sequence[float] = (1.0, 1.0, 1.0, 1.0, 1.0)) -> None:
+    def __init__(
+        self,
+        target_stds: Sequence[float] = (1.0, 1.0, 1.0, 1.0, 1.0),
+        angle_version: AngleVersion | None = None,
+        proj_xy: bool = True,
+    ) -> None:
         require(len(target_stds) == 5 and min(target_stds) > 0, "target_stds is five numbers above 0")
-        self.stds = tuple(target_stds)
+        self.stds, self.angle_version, self.proj_xy = tuple(target_stds), angle_version, proj_xy
 
     def encode(self, reference: Tensor, boxes: Tensor) -> Tensor:
-        boxes = turned_towards(boxes, reference[..., 4])
-        deltas = [*_deltas(ROTATED, reference, boxes), boxes[..., 4] - reference[..., 4]]
+        version, (place, angle) = self.angle_version, reference.split([4, 1], -1)
+        boxes = written_as(boxes, version) if version else turned_towards(boxes, reference[..., 4])
+        turn = boxes[..., 4] - reference[..., 4]
+        frame = reference if self.proj_xy else torch.cat([place, torch.zeros_like(angle)], -1)
+        deltas = [*_deltas(ROTATED, frame, boxes), wrapped(turn, version) if version else turn]
         return torch.stack([delta / std for delta, std in zip(deltas, self.stds, strict=True)], -1)
 
     def decode(self, reference: Tensor, codes: Tensor) -> Tensor:
         dx, dy, dw, dh, turn = (code * std for code, std in zip(codes.float().unbind(-1), self.stds, strict=True))
         x, y, width, height, angle = reference.unbind(-1)
-        right, down = to_screen_axes(dx * width, dy * height, angle)
+        right, down = to_screen_axes(dx * width, dy * height, angle) if self.proj_xy else (dx * width, dy * height)
         return torch.stack([x + right, y + down, _grown(width, dw), _grown(height, dh), angle + turn], -1)

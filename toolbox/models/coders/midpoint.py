@@ -49,7 +49,9 @@ class MidpointOffsetCoder(Coder):
         longer = _length(one) >= _length(other)
         long_side, short_side = torch.where(longer, one, other), torch.where(longer, other, one)
         dx, dy = long_side.split(1, -1)  # dx >= 0, so the angle is within a quarter turn of 0
-        return torch.cat([HORIZONTAL.centres(extents), _length(long_side), _length(short_side), dy.atan2(dx)], -1)
+        # An upright box points up and not down, which decides the way round that its features are pooled.
+        angle = torch.where(dx > 0, dy, -dy.abs()).atan2(dx)
+        return torch.cat([HORIZONTAL.centres(extents), _length(long_side), _length(short_side), angle], -1)
 
 
 def _length(vectors: Tensor) -> Tensor:

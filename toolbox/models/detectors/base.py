@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from toolbox.arguments import Spec, call_with
 from toolbox.models.base import Model
 from toolbox.models.detectors.selection import in_original_pixels
-from toolbox.models.preprocessor import ImagePreprocessor
+from toolbox.models.preprocessor import DetDataPreprocessor
 from toolbox.registry import BACKBONES, NECKS
 from toolbox.structures import Batch, Detections, box_type_named
 
@@ -17,10 +18,11 @@ class Detector(Model):
     """A backbone and a neck. Each part learns its channels and strides from the part before it."""
 
     def __init__(self, backbone: Spec, neck: Spec | None, box_type: str, data_preprocessor: Spec | None) -> None:
-        super().__init__(call_with(ImagePreprocessor, data_preprocessor or {}, "model.data_preprocessor"))
+        super().__init__(call_with(DetDataPreprocessor, data_preprocessor or {}, "model.data_preprocessor"))
         self.box_type = box_type_named(box_type)
         self.backbone = BACKBONES.build(backbone)
-        self.size_divisor = getattr(self.backbone, "size_divisor", max(self.backbone.strides))
+        needed = getattr(self.backbone, "size_divisor", None)
+        self.size_divisor = needed or self.data_preprocessor.pad_size_divisor or max(self.backbone.strides)
         self.neck = neck and NECKS.build(neck, in_channels=self.backbone.out_channels, in_strides=self.backbone.strides)
 
     def predict(self, batch: Batch) -> list[Detections]:
@@ -29,6 +31,13 @@ class Detector(Model):
     def _head_facts(self) -> dict[str, Any]:
         last = self.neck or self.backbone
         return {"in_channels": last.out_channels, "strides": last.strides, "box_type": self.box_type}
+
+    @staticmethod
+    def _sizes(inputs: Tensor, sizes: Tensor | None) -> Tensor:
+        """[B, 2]: each image's width and height. Without `sizes`, the images fill `inputs`."""
+        if sizes is not None:
+            return sizes
+        return torch.stack([inputs.new_full(inputs.shape[:1], inputs.shape[axis]) for axis in (3, 2)], 1)
 
     def _maps(self, inputs: Tensor) -> Sequence[Tensor]:
         maps = self.backbone(inputs)

@@ -1,7 +1,9 @@
 """From a proposal head's candidates to the regions that the second stage looks at."""
 
+from torch import Tensor
+
 from toolbox.arguments import Spec, call_with, require
-from toolbox.models.detectors.selection import nms_threshold
+from toolbox.models.detectors.selection import nms_threshold, within_images
 from toolbox.models.heads import Candidates
 from toolbox.models.heads.roi import Proposals
 from toolbox.models.samplers import take
@@ -23,11 +25,14 @@ class ProposalSelection:
         self.nms_pre, self.max_per_img = max(nms_pre, 3 * max_objects), max(max_per_img, 3 * max_objects)
         self.iou_threshold = call_with(nms_threshold, nms, "nms")
 
-    def __call__(self, candidates: Candidates, size: tuple[int, int]) -> Proposals:
-        """`size` is the width and height of the input."""
-        boxes, box_type = candidates.boxes, box_type_of(candidates.boxes)
-        if box_type is HORIZONTAL:
-            boxes = HORIZONTAL.clip(boxes, size)
+    @staticmethod
+    def boxes_of(candidates: Candidates, sizes: Tensor) -> Tensor:
+        """Horizontal proposals are trimmed to their images, whose widths and heights are `sizes` [B, 2]."""
+        boxes = candidates.boxes
+        return within_images(boxes, sizes.unsqueeze(1)) if box_type_of(boxes) is HORIZONTAL else boxes
+
+    def __call__(self, candidates: Candidates, sizes: Tensor) -> Proposals:
+        boxes, box_type = self.boxes_of(candidates, sizes), box_type_of(candidates.boxes)
         images, count, _ = boxes.shape
         runs = list(candidates.counts) * images
         kept = nms_mask(HORIZONTAL.convert(boxes).flatten(0, 1), runs, self.iou_threshold).view(images, count)

@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from typing import Literal
 
 import torch
+from torch import Tensor
 
 from toolbox.arguments import Spec, call_with, require
 from toolbox.models.heads import Candidates
-from toolbox.structures import Batch, Detections
+from toolbox.structures import HORIZONTAL, Batch, Detections, box_type_of
 
 FAST_NMS_ROWS = 512  # of the IoU matrix at once, which bounds its memory
 
@@ -17,6 +18,8 @@ class Selection:
 
     Left at None, `max_per_img` is 100 or the most objects in one image of the data, if that is
     more, and `nms_pre` is ten times that. `nms.type` is "nms", which is greedy, or "fast_nms".
+    Before NMS, `clip_border` trims horizontal boxes to the image and moves the centres of rotated ones
+    into it, and boxes go unless both sides are above `min_bbox_size`.
     """
 
     def __init__(
@@ -26,22 +29,31 @@ class Selection:
         nms_pre: int | None = None,
         nms: Spec | None = None,
         max_per_img: int | None = None,
+        min_bbox_size: float = 0,
+        clip_border: bool = False,
     ) -> None:
         require(0 <= score_thr <= 1, "score_thr is from 0 to 1")
         require(all(n is None or n > 0 for n in (nms_pre, max_per_img)), "nms_pre and max_per_img are above 0")
-        self.score_thr = score_thr
+        self.score_thr, self.min_bbox_size, self.clip_border = score_thr, min_bbox_size, clip_border
         self.max_per_img = max_per_img or max(100, max_objects)
         self.nms_pre = nms_pre or 10 * max(100, self.max_per_img)
         self.iou_threshold, self.fast = call_with(_nms, nms or {}, "model.test_cfg.nms")
 
-    def __call__(self, candidates: Candidates) -> list[Detections]:
-        return [self._select(candidates, image) for image in range(len(candidates.scores))]
+    def __call__(self, candidates: Candidates, sizes: Tensor, score_thr: float | None = None) -> list[Detections]:
+        """`sizes` [B, 2] are the images' widths and heights."""
+        threshold = self.score_thr if score_thr is None else score_thr
+        return [self._select(candidates, image, size, threshold) for image, size in enumerate(sizes)]
 
-    def _select(self, candidates: Candidates, image: int) -> Detections:
+    def fitted(self, boxes: Tensor, sizes: Tensor) -> tuple[Tensor, Tensor]:
+        """The boxes as NMS sees them, and which are large enough."""
+        boxes = within_images(boxes, sizes) if self.clip_border else boxes
+        return boxes, box_type_of(boxes).sizes(boxes).amin(-1) > self.min_bbox_size
+
+    def _select(self, candidates: Candidates, image: int, size: Tensor, threshold: float) -> Detections:
         scores, num_classes = candidates.scores[image].flatten(), candidates.scores.shape[2]
         chosen, start = [], 0
         for level in scores.split([count * num_classes for count in candidates.counts]):
-            passed = (level > self.score_thr).nonzero()[:, 0]
+            passed = (level > threshold).nonzero()[:, 0]
             if len(passed) > self.nms_pre:
                 passed = passed[level[passed].topk(self.nms_pre).indices]
             chosen.append(passed + start)
@@ -50,9 +62,20 @@ class Selection:
         priors, labels = flat // num_classes, flat % num_classes
         boxes = candidates.boxes[(image, priors, labels) if candidates.boxes.ndim == 4 else (image, priors)]
         extras = {name: values[image, priors] for name, values in candidates.extras.items()}
-        found = Detections(boxes, scores[flat], labels, extras)
+        factors = 1 if candidates.factors is None else candidates.factors[image, priors]
+        boxes, large = self.fitted(boxes, size)
+        found = Detections(boxes, scores[flat] * factors, labels, extras)[large]
         kept = fast_nms(found, self.iou_threshold) if self.fast else found.nms(self.iou_threshold)
         return kept[: self.max_per_img]
+
+
+def within_images(boxes: Tensor, sizes: Tensor) -> Tensor:
+    """`sizes` [..., 2] broadcast against the boxes. A rotated box keeps its shape."""
+    sizes = sizes.to(boxes.dtype)
+    if box_type_of(boxes) is HORIZONTAL:
+        return torch.minimum(boxes.clamp(min=0), torch.cat([sizes, sizes], -1))
+    centres, rest = boxes.split([2, 3], -1)
+    return torch.cat([torch.minimum(centres.clamp(min=0), sizes - 1), rest], -1)
 
 
 def in_original_pixels(found: Sequence[Detections], batch: Batch) -> list[Detections]:

@@ -14,7 +14,7 @@ from toolbox.registry import ASSIGNERS, HEADS, MODELS
 from toolbox.structures import Batch, Detections, Targets
 
 
-@MODELS.register_module(name=["SingleStageDetector", "FCOS", "RetinaNet", "YOLOV3"])
+@MODELS.register_module(name=["SingleStageDetector", "FCOS", "RetinaNet", "YOLOV3", "RTMDet"])
 class SingleStageDetector(Detector):
     """A detector of horizontal or rotated boxes that predicts in one pass.
 
@@ -51,17 +51,19 @@ class SingleStageDetector(Detector):
         inputs: Tensor,
         targets: Targets | None = None,
         mode: Literal["loss", "predict", "tensor"] = "tensor",
+        sizes: Tensor | None = None,
     ) -> Any:
         """Losses, `Detections` in the pixels of `inputs`, or the head's raw output."""
         out = self.head(self._maps(inputs))
         if mode == "loss":
             return self.head.loss(out, targets)
-        return self.select(self.head.decode(out)) if mode == "predict" else out
+        return self.select(self.head.decode(out), self._sizes(inputs, sizes)) if mode == "predict" else out
 
     def predict_with_losses(self, batch: Batch) -> tuple[list[Detections], dict[str, Tensor]]:
         data = self.data_preprocessor(batch)
         out = self(data["inputs"])
-        return in_original_pixels(self.select(self.head.decode(out)), batch), self.head.loss(out, data["targets"])
+        found = self.select(self.head.decode(out), data["sizes"])
+        return in_original_pixels(found, batch), self.head.loss(out, data["targets"])
 
     def per_class_weights(self) -> list[str]:
         layers = tuple(f"head.{layer}." for layer in getattr(self.head, "class_layers", ()))

@@ -21,7 +21,7 @@ from toolbox.structures import Batch, Detections, Targets
 class FirstStage(NamedTuple):
     maps: Sequence[Tensor]
     out: Any  # of the proposal head
-    size: tuple[int, int]  # of the input
+    sizes: Tensor  # [B, 2]: width and height before padding
 
 
 @MODELS.register_module(name=["TwoStageDetector", "FasterRCNN"])
@@ -63,18 +63,19 @@ class TwoStageDetector(Detector):
         inputs: Tensor,
         targets: Targets | None = None,
         mode: Literal["loss", "predict", "tensor"] = "tensor",
+        sizes: Tensor | None = None,
     ) -> Any:
         """Losses, `Detections` in the pixels of `inputs`, or the headline branch's `Candidates`."""
-        first = self.first_stage(inputs)
+        first = self.first_stage(inputs, sizes)
         if mode == "loss":
             return self._losses(first, targets)
         candidates = self._candidates(first)
-        return self._detections(candidates) if mode == "predict" else candidates[self.roi_head.headline]
+        return self._detections(candidates, first.sizes) if mode == "predict" else candidates[self.roi_head.headline]
 
     def predict_with_losses(self, batch: Batch) -> tuple[list[Detections], dict[str, Tensor]]:
         data = self.data_preprocessor(batch)
-        first = self.first_stage(data["inputs"])
-        found = self._detections(self._candidates(first))
+        first = self.first_stage(data["inputs"], data["sizes"])
+        found = self._detections(self._candidates(first), first.sizes)
         return in_original_pixels(found, batch), self._losses(first, data["targets"])
 
     def per_class_weights(self) -> list[str]:
@@ -85,13 +86,13 @@ class TwoStageDetector(Detector):
         first = self.first_stage(self.data_preprocessor(batch)["inputs"])
         return self.roi_head(first.maps, self._proposals(first, self.propose).boxes)[self.roi_head.headline].logits
 
-    def first_stage(self, inputs: Tensor) -> FirstStage:
+    def first_stage(self, inputs: Tensor, sizes: Tensor | None = None) -> FirstStage:
         maps = self._maps(inputs)
-        return FirstStage(maps, self.rpn_head(maps), (inputs.shape[3], inputs.shape[2]))
+        return FirstStage(maps, self.rpn_head(maps), self._sizes(inputs, sizes))
 
     def _proposals(self, first: FirstStage, selection: ProposalSelection) -> Proposals:
         with torch.no_grad():
-            return selection(self.rpn_head.decode(first.out, selection.nms_pre), first.size)
+            return selection(self.rpn_head.decode(first.out, selection.nms_pre), first.sizes)
 
     def _losses(self, first: FirstStage, targets: Targets | None) -> dict[str, Tensor]:
         rois, match = self.roi_head.sample(self._proposals(first, self.propose_to_learn), targets)
@@ -101,10 +102,9 @@ class TwoStageDetector(Detector):
         proposals = self._proposals(first, self.propose)
         return self.roi_head.decode(self.roi_head(first.maps, proposals.boxes), proposals.valid)
 
-    def _detections(self, candidates: Mapping[str, Candidates]) -> list[Detections]:
-        for select in self.selections.values():
-            select.score_thr = self.select.score_thr  # a predictor may have changed it
-        found = {name: select(candidates[name]) for name, select in self.selections.items()}
+    def _detections(self, candidates: Mapping[str, Candidates], sizes: Tensor) -> list[Detections]:
+        threshold = self.select.score_thr  # a predictor may have changed it
+        found = {name: select(candidates[name], sizes, threshold) for name, select in self.selections.items()}
         return [
             replace(detections, branches={name: others[image] for name, others in found.items()})
             for image, detections in enumerate(found.pop(self.roi_head.headline))

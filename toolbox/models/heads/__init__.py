@@ -7,6 +7,7 @@ from toolbox.models.heads.gap import GAPHead
 from toolbox.models.heads.retina import RetinaHead
 from toolbox.models.heads.roi import StandardRoIHead
 from toolbox.models.heads.rpn import RPNHead
+from toolbox.models.heads.rtmdet import RTMDetHead
 from toolbox.models.heads.yolo import YOLOV3Head
 
 __all__ = [
@@ -17,6 +18,7 @@ __all__ = [
     "FCOSHead",
     "GAPHead",
     "RPNHead",
+    "RTMDetHead",
     "RetinaHead",
     "StandardRoIHead",
     "YOLOV3Head",

@@ -24,6 +24,9 @@ CROSS_ENTROPY = {"type": "CrossEntropyLoss"}
 SOFTMAX_CROSS_ENTROPY = {"type": "CrossEntropyLoss", "use_sigmoid": False}
 L1_LOSS = {"type": "L1Loss"}
 DELTA_CODERS = {HORIZONTAL: {"type": "DeltaXYWHBBoxCoder"}, ROTATED: {"type": "DeltaXYWHTRBBoxCoder"}}
+DISTANCE_CODERS = {HORIZONTAL: {"type": "DistancePointBBoxCoder"}, ROTATED: {"type": "DistanceAnglePointCoder"}}
+FIRST_GUESS = 2.0  # strides from a point to each side of its box, before any training
+MAX_LOG_DISTANCE = 11.0  # keeps exp() finite, whatever the network predicts
 FOCAL_LOSS = {"type": "FocalLoss"}
 
 
@@ -34,6 +37,7 @@ class Candidates(NamedTuple):
     boxes: Tensor  # [B, N, D], or [B, N, C, D] with a box for each class; in input pixels
     counts: Sequence[int]  # how many of the N are on each level
     extras: Mapping[str, Tensor] = MappingProxyType({})  # each [B, N, ...]; they reach `Detections.extras`
+    factors: Tensor | None = None  # [B, N]: they multiply the scores once score_thr and nms_pre have chosen
 
 
 class DenseHead(nn.Module, ABC):
@@ -54,13 +58,19 @@ class DenseHead(nn.Module, ABC):
     def decode(self, out: Any) -> Candidates: ...
 
 
-def tower(in_channels: Sequence[int], width: int | None, depth: int, norm_cfg: Spec | None) -> tuple[nn.Module, int]:
-    """A stack of 3x3 convolutions that all levels share, and the channels that come out of it."""
+def common_width(in_channels: Sequence[int], feat_channels: int | None) -> int:
     require(len(set(in_channels)) == 1, f"the head needs maps of one width, not {tuple(in_channels)}. Add a neck")
-    require(width is None or width > 0, "feat_channels is above 0")
-    channels, layers = in_channels[0], nn.Sequential()
+    require(feat_channels is None or feat_channels > 0, "feat_channels is above 0")
+    return in_channels[0]
+
+
+def tower(
+    in_channels: Sequence[int], width: int | None, depth: int, norm_cfg: Spec | None, bias: bool = False
+) -> tuple[nn.Module, int]:
+    """A stack of 3x3 convolutions that all levels share, and the channels that come out of it."""
+    channels, layers = common_width(in_channels, width), nn.Sequential()
     for _ in range(depth):
-        layers.append(block := conv_block(channels, width or channels, 3, norm_cfg=norm_cfg))
+        layers.append(block := conv_block(channels, width or channels, 3, norm_cfg=norm_cfg, bias=bias))
         nn.init.normal_(block.conv.weight, std=0.01)
         channels = block.out_channels
     return layers, channels

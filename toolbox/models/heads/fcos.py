@@ -16,16 +16,10 @@ from toolbox.models.heads import dense
 from toolbox.models.losses import box_loss, unreduced
 from toolbox.models.priors import MlvlPointGenerator
 from toolbox.registry import HEADS, LOSSES
-from toolbox.structures import HORIZONTAL, ROTATED, BoxType, Priors, Targets
+from toolbox.structures import BoxType, Priors, Targets
 
 GROUP_NORM = {"type": "GN", "num_groups": 32}
 IOU_LOSS = {"type": "IoULoss"}
-DEFAULT_CODERS = {
-    HORIZONTAL: {"type": "DistancePointBBoxCoder"},
-    ROTATED: {"type": "DistanceAnglePointCoder"},
-}
-FIRST_GUESS = 2.0  # strides from a point to each side, before any training
-MAX_LOG_PIXELS = 11.0  # keeps exp() finite, whatever the network predicts
 
 
 class FCOSOutput(NamedTuple):
@@ -42,6 +36,9 @@ class FCOSHead(dense.DenseHead):
     The network predicts the logarithm of each distance in pixels or, with `norm_on_bbox`, the
     distance itself in strides. `centerness_on_reg` takes centre-ness from the box tower. A coder
     that is relative to boxes gets a square around each point.
+
+    A score is the geometric mean of class and centre-ness. With `centerness_as_factor`, as in MMDetection,
+    it is their product, and `score_thr` and `nms_pre` see the class alone.
     """
 
     class_layers = ("conv_cls",)
@@ -56,8 +53,10 @@ class FCOSHead(dense.DenseHead):
         feat_channels: int | None = None,
         stacked_convs: int = 4,
         norm_cfg: Spec | None = GROUP_NORM,
+        conv_bias: bool = False,
         norm_on_bbox: bool = False,
         centerness_on_reg: bool = True,
+        centerness_as_factor: bool = False,
         center_sampling: bool | None = None,
         center_sample_radius: float | None = None,
         bbox_coder: Spec | None = None,
@@ -68,26 +67,27 @@ class FCOSHead(dense.DenseHead):
         super().__init__()
         self.num_classes, self.strides = num_classes, tuple(strides)
         self.norm_on_bbox, self.centerness_on_reg = norm_on_bbox, centerness_on_reg
+        self.centerness_as_factor = centerness_as_factor
         self.assigner = assigner or FCOSAssigner()
         for name, value in (("center_sampling", center_sampling), ("center_sample_radius", center_sample_radius)):
             if value is not None:  # MMDetection has these keys on the head
                 require(isinstance(self.assigner, FCOSAssigner), f"{name} needs the FCOSAssigner")
                 setattr(self.assigner, name, value)
         self.prior_generator = MlvlPointGenerator(strides, box_type)
-        self.coder = dense.build_coder(bbox_coder or DEFAULT_CODERS[box_type], box_type, ["points", "boxes"])
+        self.coder = dense.build_coder(bbox_coder or dense.DISTANCE_CODERS[box_type], box_type, ["points", "boxes"])
         self.has_distances = self.coder.reference == "points"
         self.loss_cls = dense.build_sigmoid_loss(loss_cls)
         self.loss_bbox = LOSSES.build(loss_bbox, box_type=box_type)
         self.loss_centerness = dense.build_sigmoid_loss(loss_centerness)
 
-        self.cls_convs, width = dense.tower(in_channels, feat_channels, stacked_convs, norm_cfg)
-        self.reg_convs, width = dense.tower(in_channels, feat_channels, stacked_convs, norm_cfg)
+        self.cls_convs, width = dense.tower(in_channels, feat_channels, stacked_convs, norm_cfg, conv_bias)
+        self.reg_convs, width = dense.tower(in_channels, feat_channels, stacked_convs, norm_cfg, conv_bias)
         self.conv_cls = dense.predictor(width, num_classes, bias=dense.RARE)
         self.conv_centerness = dense.predictor(width, 1)
         self.conv_reg = dense.predictor(width, self.coder.code_size)
         if self.has_distances:
             # Boxes start at a size that suits their level. At size 0, overlap losses have no gradient.
-            starts = [FIRST_GUESS if norm_on_bbox else math.log(FIRST_GUESS * stride) for stride in strides]
+            starts = [dense.FIRST_GUESS if norm_on_bbox else math.log(dense.FIRST_GUESS * s) for s in strides]
             nn.init.constant_(self.conv_reg.get_parameter("bias")[:4], starts[0])
             self.scales = nn.ModuleList(Scale(start / starts[0]) for start in starts)
 
@@ -123,16 +123,21 @@ class FCOSHead(dense.DenseHead):
         }
 
     def decode(self, out: FCOSOutput) -> dense.Candidates:
+        classes, central = out.logits.sigmoid(), out.centerness.sigmoid()
+        boxes = self.coder.decode(self._reference(out.priors), out.codes)
+        if self.centerness_as_factor:
+            return dense.Candidates(classes, boxes, out.priors.counts, factors=central.squeeze(2))
         # The geometric mean ranks as the product does, and stays on the scale of other detectors' scores.
-        scores = (out.logits.sigmoid() * out.centerness.sigmoid()).sqrt()
-        return dense.Candidates(scores, self.coder.decode(self._reference(out.priors), out.codes), out.priors.counts)
+        return dense.Candidates((classes * central).sqrt(), boxes, out.priors.counts)
 
     def _reference(self, priors: Priors) -> Tensor:
         return priors.points if self.has_distances else priors.boxes
 
     def _with_positive_distances(self, raw: Tensor, level: int) -> Tensor:
         sides = self.scales[level](raw[:, :4])
-        sides = sides.relu() if self.norm_on_bbox else sides.clamp(max=MAX_LOG_PIXELS).exp() / self.strides[level]
+        sides = (
+            sides.relu() if self.norm_on_bbox else sides.clamp(max=dense.MAX_LOG_DISTANCE).exp() / self.strides[level]
+        )
         return torch.cat([sides, raw[:, 4:]], 1)
 
 

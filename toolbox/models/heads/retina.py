@@ -67,7 +67,7 @@ class RetinaHead(dense.DenseHead):
     def loss(self, out: RetinaOutput, targets: Targets) -> dict[str, Tensor]:
         match = self.assigner(out.priors, targets, out)
         positives = match.positives()
-        count = share_of_total(positives.weight.sum())
+        count = share_of_total(match.count(match.positive))
         anchors = positives.of_priors(out.priors.boxes)
         boxes = box_loss(self.loss_bbox, self.coder, anchors, positives.of(out.codes), positives.of(match.boxes))
         return {

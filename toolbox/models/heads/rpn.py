@@ -69,7 +69,7 @@ class RPNHead(nn.Module):
 
     def loss(self, out: RPNOutput, targets: Targets) -> dict[str, Tensor]:
         places, match = self.sampler(self.assigner(out.priors, targets.as_type(self.box_type), out))
-        count = share_of_total((~match.ignored).sum())
+        count = share_of_total(match.count(match.positive) + match.count(~match.positive & ~match.ignored))
         objectness = unreduced(self.loss_cls, take(out.logits, places), match.positive.unsqueeze(2).float())
         positives = match.positives()
         anchors, codes = positives.of(self._anchors(out, places)), positives.of(take(out.codes, places))

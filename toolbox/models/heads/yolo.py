@@ -37,6 +37,9 @@ class YOLOV3Head(dense.DenseHead):
     a 1x1 predictor. Classes are sigmoids, or a softmax when `loss_cls` has `use_sigmoid=False`. A centre can
     move over `scale_x_y` cells, one number or one for each level. Boxes learn from `loss_xy` and `loss_wh`,
     unless a `loss_bbox` takes their place. Losses are sums over an image, averaged over the batch.
+
+    With `conf_thr`, as in MMDetection, anchors whose objectness is below it are dropped, and `score_thr` and
+    `nms_pre` see the class scores alone, of all levels at once.
     """
 
     class_layers = ("convs_pred",)
@@ -58,6 +61,7 @@ class YOLOV3Head(dense.DenseHead):
         bbox_coder: Spec | None = None,
         scale_x_y: float | Sequence[float] = 1.0,
         one_hot_smoother: float = 0.0,
+        conf_thr: float | None = None,
         loss_cls: Spec = dense.CROSS_ENTROPY,
         loss_conf: Spec = dense.CROSS_ENTROPY,
         loss_xy: Spec = dense.CROSS_ENTROPY,
@@ -72,7 +76,7 @@ class YOLOV3Head(dense.DenseHead):
         require(len(widths) == levels and min(widths) > 0, f"out_channels is {levels} widths, one for each level")
         require(len(scales) == levels and min(scales) >= 1, f"scale_x_y is one number or {levels}, each 1 or more")
         require(0 <= one_hot_smoother < 1, "one_hot_smoother is 0 or more, and below 1")
-        self.num_classes, self.one_hot_smoother = num_classes, one_hot_smoother
+        self.num_classes, self.one_hot_smoother, self.conf_thr = num_classes, one_hot_smoother, conf_thr
         self.register_buffer("spans", torch.tensor(scales).float() * torch.tensor(strides), persistent=False)
 
         self.assigner = assigner or GridAssigner()
@@ -127,7 +131,11 @@ class YOLOV3Head(dense.DenseHead):
 
     def decode(self, out: YOLOOutput) -> dense.Candidates:
         classes = out.logits.sigmoid() if getattr(self.loss_cls, "use_sigmoid", True) else out.logits.softmax(2)
-        return dense.Candidates(classes * out.objectness.sigmoid().unsqueeze(2), out.boxes, out.priors.counts)
+        objectness = out.objectness.sigmoid()
+        if self.conf_thr is None:
+            return dense.Candidates(classes * objectness.unsqueeze(2), out.boxes, out.priors.counts)
+        classes = classes * (objectness >= self.conf_thr).unsqueeze(2)
+        return dense.Candidates(classes, out.boxes, [classes.shape[1]], factors=objectness)
 
     def _predictor(self, channels: int) -> nn.Conv2d:
         """Anchor by anchor: the code, the objectness, which starts low, and the classes, which start even."""

@@ -1,6 +1,6 @@
 """Convolutions with their norms and activations, over mmcv's builders."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from mmcv.cnn import ConvModule, build_norm_layer
@@ -14,6 +14,10 @@ from toolbox.errors import InputError, did_you_mean
 BATCH_NORM = {"type": "BN"}
 RELU = {"type": "ReLU"}
 LEAKY_RELU = {"type": "LeakyReLU", "negative_slope": 0.1}
+SILU = {"type": "SiLU"}
+
+Conv = Callable[..., nn.Module]
+"""`conv_block` with its norm and activation chosen."""
 
 _NORM_KEYS = ("type", "requires_grad", "eps")
 _NORMS = {"BN": ("momentum",), "SyncBN": ("momentum",), "GN": ("num_groups",)}
@@ -28,8 +32,12 @@ def conv_block(
     norm_cfg: Spec | None = None,
     act_cfg: Spec | None = RELU,
     groups: int = 1,
+    bias: bool = False,
 ) -> ConvModule:
-    """An mmcv `ConvModule` that keeps the size of the map, apart from its stride."""
+    """An mmcv `ConvModule` that keeps the size of the map, apart from its stride.
+
+    Before a norm, the convolution has a bias only with `bias`.
+    """
     return ConvModule(
         in_channels,
         out_channels,
@@ -37,6 +45,7 @@ def conv_block(
         stride,
         padding=kernel_size // 2,
         groups=groups,
+        bias=bias or "auto",
         norm_cfg=norm_cfg and _checked(norm_cfg, "norm_cfg", _NORMS, _NORM_KEYS),
         act_cfg=act_cfg and _checked(act_cfg, "act_cfg", _ACTIVATIONS, ("type",)),
     )

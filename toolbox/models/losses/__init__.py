@@ -1,7 +1,7 @@
 """Losses are modules that return unreduced values. The head weights, sums and normalises them."""
 
 from toolbox.models.losses.calling import box_loss, unreduced
-from toolbox.models.losses.classification import CrossEntropyLoss, FocalLoss
+from toolbox.models.losses.classification import CrossEntropyLoss, FocalLoss, QualityFocalLoss
 from toolbox.models.losses.ctc import CTCLoss
 from toolbox.models.losses.gaussian import KLDLoss
 from toolbox.models.losses.overlap import GIoULoss, IoULoss, IoUSmoothL1Loss
@@ -18,6 +18,7 @@ __all__ = [
     "KLDLoss",
     "L1Loss",
     "MSELoss",
+    "QualityFocalLoss",
     "SmoothL1Loss",
     "box_loss",
     "unreduced",

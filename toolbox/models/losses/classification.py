@@ -33,6 +33,15 @@ class FocalLoss(nn.Module):
 
 
 @LOSSES.register_module()
+class QualityFocalLoss(FocalLoss):
+    """The focal loss for targets between 0 and 1, with neither end favoured (Li et al., 2020)."""
+
+    def __init__(self, beta: float = 2.0, loss_weight: float = 1.0, use_sigmoid: Literal[True] = True) -> None:
+        require(beta >= 0, "beta is 0 or more")
+        super().__init__(gamma=beta, alpha=0.5, loss_weight=2 * loss_weight)
+
+
+@LOSSES.register_module()
 class CrossEntropyLoss(nn.Module):
     """Cross-entropy of each class's own sigmoid or, with `use_sigmoid=False`, of a softmax over them."""
 

@@ -3,12 +3,14 @@
 import math
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from toolbox.arguments import require
+from toolbox.models.coders.base import AngleVersion, written_as
 from toolbox.registry import PRIORS
-from toolbox.structures import ROTATED, BoxType, Priors
+from toolbox.structures import HORIZONTAL, ROTATED, BoxType, Priors
 
 
 class PriorGenerator:
@@ -58,17 +60,19 @@ class PriorGenerator:
         levels = torch.cat([torch.full((count,), level) for level, count in enumerate(counts)])
         flat = torch.cat(points)
         shapes = torch.tensor(self.shapes).repeat(sum(height * width for height, width in sizes), 1)
-        boxes = self.box_type.from_centres(flat[:, :2], shapes[:, :2] * flat[:, 2:])
-        if self.box_type is ROTATED:
-            boxes = torch.cat([boxes[:, :4], shapes[:, 2:]], 1)
-        return Priors(boxes.to(device), flat.to(device), levels.to(device), counts)
+        return Priors(self._boxes(flat, shapes).to(device), flat.to(device), levels.to(device), counts)
+
+    def _boxes(self, points: Tensor, shapes: Tensor) -> Tensor:
+        boxes = self.box_type.from_centres(points[:, :2], shapes[:, :2] * points[:, 2:])
+        return torch.cat([boxes[:, :4], shapes[:, 2:]], 1) if self.box_type is ROTATED else boxes
 
 
 @PRIORS.register_module()
 class AnchorGenerator(PriorGenerator):
     """Anchors of every angle (in degrees, for rotated boxes), ratio (height over width) and scale.
 
-    The scales, in strides, start at `octave_base_scale` and take `scales_per_octave` steps to double.
+    The scales, in strides, start at `octave_base_scale` and take `scales_per_octave` steps to double,
+    unless `scales` lists them. `angle_version` writes upright anchors as a model from MMRotate has them.
     """
 
     def __init__(
@@ -80,17 +84,32 @@ class AnchorGenerator(PriorGenerator):
         ratios: Sequence[float] = (0.5, 1.0, 2.0),
         angles: Sequence[float] = (0,),
         center_offset: float = 0.0,
+        scales: Sequence[float] | None = None,
+        angle_version: AngleVersion | None = None,
     ) -> None:
-        require(ratios and min(*ratios, octave_base_scale, scales_per_octave) > 0, "ratios and scales are above 0")
+        require(min(octave_base_scale, scales_per_octave) > 0, "ratios and scales are above 0")
+        scales = scales or [octave_base_scale * 2 ** (step / scales_per_octave) for step in range(scales_per_octave)]
+        require(ratios and min(*ratios, *scales) > 0, "ratios and scales are above 0")
         require(angles and (box_type is ROTATED or not any(angles)), "angles need model.box_type='rotated'")
-        scales = [octave_base_scale * 2 ** (step / scales_per_octave) for step in range(scales_per_octave)]
+        require(
+            not angle_version or (box_type is ROTATED and not any(angles)), "angle_version is for upright rotated boxes"
+        )
+        # Rounding picks among anchors that tie for a small object. In float32, it picks as MMDetection does.
         shapes = [
-            (scale / math.sqrt(ratio), scale * math.sqrt(ratio), math.radians(angle))
+            (float(1 / stretch * scale), float(stretch * scale), math.radians(angle))
             for angle in angles
-            for ratio in ratios
-            for scale in scales
+            for stretch in np.sqrt(np.array(ratios, np.float32))
+            for scale in np.array(scales, np.float32)
         ]
         super().__init__(strides, box_type, shapes, center_offset)
+        self.angle_version = angle_version
+
+    def _boxes(self, points: Tensor, shapes: Tensor) -> Tensor:
+        if self.angle_version is None:
+            return super()._boxes(points, shapes)
+        # By way of its corners, whose rounding decides which side of a square is the longer. Weights have learned that.
+        corners = HORIZONTAL.from_centres(points[:, :2], shapes[:, :2] * points[:, 2:])
+        return written_as(ROTATED.convert(corners), self.angle_version)
 
 
 @PRIORS.register_module()

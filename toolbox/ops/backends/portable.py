@@ -17,7 +17,7 @@ def horizontal_iou(a: Tensor, b: Tensor) -> Tensor:
     width = (torch.minimum(ax2, bx2) - torch.maximum(ax1, bx1)).relu()
     height = (torch.minimum(ay2, by2) - torch.maximum(ay1, by1)).relu()
     shared = width * height
-    union = (ax2 - ax1) * (ay2 - ay1) - shared + (bx2 - bx1) * (by2 - by1)
+    union = (ax2 - ax1) * (ay2 - ay1) + (bx2 - bx1) * (by2 - by1) - shared
     return shared / union.clamp(min=TINY)
 
 

@@ -1,0 +1,1 @@
+"""Models from MMDetection and MMRotate. Neither needs to be installed."""

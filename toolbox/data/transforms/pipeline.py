@@ -1,0 +1,62 @@
+"""Transforms in a chain."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from toolbox.arguments import Spec
+from toolbox.data.sample import Sample, Size
+from toolbox.data.seeding import Draw
+from toolbox.data.transforms.base import GeometricTransform, MixingTransform, Transform
+from toolbox.registry import TRANSFORMS
+
+Source = Callable[[np.random.Generator], Sample]
+"""Gives a random sample of the dataset, as it is on disk."""
+
+
+class Pipeline:
+    """Transforms in order, each with randomness of its own."""
+
+    def __init__(self, steps: Sequence[Spec]) -> None:
+        self.steps: list[Transform] = [TRANSFORMS.build(step) for step in steps]
+
+    def __call__(self, sample: Sample, draw: Draw, source: Source | None = None) -> Sample:
+        return self._through(len(self.steps), sample, draw, source)
+
+    def output_size(self, size: Size, draw: Draw) -> Size:
+        for number, step in enumerate(self.steps):
+            size = step.output_size(size, draw.rng(number, step.per_batch))
+        return size
+
+    def matrix(self, size: Size, draw: Draw) -> np.ndarray:
+        """All geometric steps in one, found without pixels. Steps that follow the objects may shift it."""
+        matrix = np.eye(3)
+        for number, step in enumerate(self.steps):
+            rng = partial(draw.rng, number, step.per_batch)
+            if isinstance(step, GeometricTransform):
+                own, size = step.geometry(size, rng())
+            else:
+                own = step.own_matrix(size, rng()) if isinstance(step, MixingTransform) else np.eye(3)
+                size = step.output_size(size, rng())
+            matrix = own @ matrix
+        return matrix
+
+    def without_mixing(self) -> "Pipeline":
+        plain = Pipeline([])
+        plain.steps = [step for step in self.steps if not isinstance(step, MixingTransform)]
+        return plain
+
+    def _through(self, stop: int, sample: Sample, draw: Draw, source: Source | None) -> Sample:
+        for number, step in enumerate(self.steps[:stop]):
+            rng = draw.rng(number, step.per_batch)
+            if source and isinstance(step, MixingTransform):
+                sample = step.mix(sample, rng, partial(self._partner, number, draw, source, rng))
+            else:
+                sample = step(sample, rng)
+        return sample
+
+    def _partner(self, stop: int, draw: Draw, source: Source, rng: np.random.Generator) -> Sample:
+        """It takes a random place far along the stream, and so is augmented in a way of its own."""
+        return self._through(stop, source(rng), replace(draw, position=int(rng.integers(2**62))), source)
