@@ -1,10 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: help install demo test test-long lint site surface
+.PHONY: help install demo test test-long lint site surface agreement bench
 
 help: ## List these commands
-	@grep -h '^[a-z]*:.*## ' $(MAKEFILE_LIST) | sed 's/:.*## /\t/'
+	@grep -h '^[a-z-]*:.*## ' $(MAKEFILE_LIST) | sed 's/:.*## /\t/'
 
 install: .venv/installed ## Create .venv and install the toolbox into it
 
@@ -16,6 +16,12 @@ test: .venv/installed-dev ## Run the tests; TOOLBOX_TEST_DATA adds those on publ
 
 test-long: .venv/installed-dev ## Run the slow tests: many kills, flat memory, every export
 	$(BIN)/pytest -m long -s $(ARGS)
+
+agreement: .venv/installed-dev ## Compare imported models with MMDetection and MMRotate, installed in PEER=FOLDER
+	$(BIN)/python -m tools.agreement $(PEER) $(ARGS)
+
+bench: .venv/installed-dev ## Time the toolbox beside its peers in PEER=FOLDER; DATA=FOLDER holds bccd and ssdd
+	$(BIN)/python -m tools.bench $(PEER) $(if $(DATA),--data $(DATA)) $(ARGS)
 
 lint: .venv/installed-dev ## Check style, types and the import layers
 	$(BIN)/ruff check .

@@ -6,6 +6,10 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
 
 logger = logging.getLogger("toolbox")
 
@@ -83,3 +87,18 @@ def logging_to_console() -> Iterator[None]:
     finally:
         logger.removeHandler(console)
         logger.propagate = propagate
+
+
+def progress_bar(**options: Any) -> "Progress":
+    """On standard error. Its description is shown as it is, and never as markup."""
+    from rich import progress
+    from rich.console import Console
+
+    return progress.Progress(
+        progress.MofNCompleteColumn(),
+        progress.BarColumn(),
+        progress.TimeRemainingColumn(elapsed_when_finished=True),
+        progress.TextColumn("{task.description}", markup=False),
+        console=Console(stderr=True, markup=False, highlight=False, emoji=False),
+        **options,
+    )

@@ -28,6 +28,15 @@ def is_url(location: Location) -> bool:
     return re.match(r"[a-z][a-z0-9+]+://", str(location)) is not None
 
 
+def file_name(location: Location) -> str:
+    """The last part of a path, or of a URL without its query."""
+    return Path(str(location).partition("?")[0] if is_url(location) else location).name
+
+
+def suffix(location: Location) -> str:
+    return Path(file_name(location)).suffix.lower()
+
+
 def absolute(location: Location) -> str:
     """A spelling of `location` that does not depend on the current folder."""
     text = str(location).removeprefix("file://")

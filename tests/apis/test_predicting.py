@@ -103,4 +103,7 @@ def test_a_checkpoint_cannot_choose_the_kind_of_store_that_is_opened(trained, sc
     torch.save(content, tmp_path / "strange.pth")
     with pytest.raises(InputError, match="If you trust that"):
         toolbox.evaluate(tmp_path / "strange.pth")
+    for partial in ({"model": content["config"]["model"]}, TINY):  # neither names any data
+        with pytest.raises(InputError, match="If you trust that"):
+            toolbox.evaluate(tmp_path / "strange.pth", config=partial)
     assert toolbox.evaluate(tmp_path / "strange.pth", scenes) == trained.metrics

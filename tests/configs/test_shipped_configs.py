@@ -94,8 +94,16 @@ YOLO_SWAPS = {
 }
 
 
+RTMDET_SWAPS = {
+    **{name: SWAPS[name] for name in ("timm", "neck", "no-neck", "atss", "cross-entropy", "L1Loss", "IoULoss")},
+    "cspnext": {"model.backbone": replaced(type="CSPNeXt", deepen_factor=0.1, widen_factor=0.125)},
+}
+
+
 def swaps_for(name):
     model = load_config(name)["model"]
+    if model["type"] == "RTMDet":
+        return RTMDET_SWAPS
     return TWO_STAGE_SWAPS if "roi_head" in model else YOLO_SWAPS if model["type"] == "YOLOV3" else SWAPS
 
 

@@ -26,7 +26,12 @@ ROOT = Path(__file__).parents[2]
 PAGES = {page.relative_to(ROOT).as_posix(): page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
 RECIPE_PAGES = {page.relative_to(ROOT).as_posix(): page for page in sorted(ROOT.glob("configs/*/README.md"))}
 # These need an installed package, real weights or an export, and have tests of their own that read or mirror the page.
-ELSEWHERE = {"docs/plugins.md": ("sh", "python"), "docs/deployment.md": ("sh", "python"), "docs/darknet.md": ("sh",)}
+ELSEWHERE = {
+    "docs/plugins.md": ("sh", "python"),
+    "docs/deployment.md": ("sh", "python"),
+    "docs/darknet.md": ("sh",),
+    "docs/mmdetection.md": ("sh",),
+}
 
 
 def blocks(page):

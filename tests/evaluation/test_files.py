@@ -1,5 +1,6 @@
 import json
 import math
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -16,6 +17,8 @@ from toolbox.evaluation import (
     write_coco_results,
     write_dota_submission,
 )
+from toolbox.evaluation.plain_results import read_plain_results
+from toolbox.evaluation.reading import _checked_table
 
 BOX, RBOX = [10.1, 20.2, 40.3, 60.4], [50, 40, 20, 10, 0.5]
 RESULT = {"image_id": 30, "category_id": 7, "bbox": [1, 2, 3, 4], "score": 0.5}
@@ -193,3 +196,13 @@ def test_ids_that_start_at_0_can_score_1(tmp_path, read):
     (tmp_path / "val.json").write_text(json.dumps(labels))
     truth = read_split(tmp_path / "val.json", need_images=False)
     assert CocoMetric()(truth, read([row | {"score": 1}], truth=truth))["mAP"] == 1
+
+
+@given(st.lists(st.tuples(st.sampled_from([30, 0]), st.sampled_from([1000, 7]), st.floats(0, 1), st.floats(0, 1e4))))
+def test_the_bulk_reader_gives_what_the_careful_one_does(tmp_path_factory, rows):
+    truth = SimpleNamespace(image_ids=np.array([30, 0]), category_ids=(1000, 7))
+    results = [
+        {"image_id": i, "category_id": c, "score": s, "bbox": [1, x, x, 2.5], "other": []} for i, c, s, x in rows
+    ]
+    (file := tmp_path_factory.getbasetemp() / "plain.json").write_text(json.dumps(results))
+    np.testing.assert_array_equal(read_plain_results(file, truth), _checked_table(file, truth))

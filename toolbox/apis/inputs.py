@@ -13,7 +13,7 @@ from toolbox.errors import InputError, ToolboxError
 
 
 def is_video(name: str) -> bool:
-    return _suffix(name) in VIDEO_SUFFIXES
+    return storage.suffix(name) in VIDEO_SUFFIXES
 
 
 def fetch(location: str) -> Path:
@@ -64,11 +64,7 @@ def _in_folder(folder: str) -> list[str]:
 
 
 def _is_media(name: str) -> bool:
-    return _suffix(name) in IMAGE_SUFFIXES or is_video(name)
-
-
-def _suffix(name: str) -> str:
-    return Path(name.partition("?")[0] if storage.is_url(name) else name).suffix.lower()
+    return storage.suffix(name) in IMAGE_SUFFIXES or is_video(name)
 
 
 def picture_names(files: Sequence[str], out: str) -> dict[str, str]:

@@ -79,7 +79,7 @@ def train(
     }
     settings = load_config(config, cfg_options)
     if data is not None and not any(key.startswith("val_dataloader.dataset.data_root") for key in cfg_options or {}):
-        settings = _follow_training_data(settings)
+        settings = follow_training_data(settings)
     settings = _with_absolute_paths(apply_overrides(settings, {k: v for k, v in options.items() if v is not None}))
     with logging_to():
         settings = suited_to_published(settings)
@@ -142,7 +142,7 @@ def _close(folder: WorkDir, status: str) -> None:
             folder.close(status)
 
 
-def _follow_training_data(settings: dict[str, Any]) -> dict[str, Any]:
+def follow_training_data(settings: dict[str, Any]) -> dict[str, Any]:
     """`--data` names the data of both training and validation."""
     has_own = (settings["val_dataloader"] or {}).get("dataset", {}).get("data_root")
     return apply_overrides(settings, {"val_dataloader.dataset.data_root": None}) if has_own else settings

@@ -10,11 +10,11 @@ from contextlib import redirect_stdout
 from functools import partial
 
 import toolbox
-from toolbox.cli import config, data, demo, eval, export, import_, list, plugin, predict, test, train
+from toolbox.cli import config, data, demo, eval, export, import_, list, plugin, predict, profile, test, train
 from toolbox.errors import InputError, ToolboxError, one_line
 from toolbox.logs import logging_to_console, printable
 
-COMMANDS = (demo, train, test, predict, eval, data, import_, export, list, config, plugin)
+COMMANDS = (demo, train, test, predict, eval, data, import_, export, profile, list, config, plugin)
 
 OPENCV_FIX = (
     "OpenCV cannot load a system library that only its windows need. Replace it with the headless build:"

@@ -14,11 +14,16 @@ if TYPE_CHECKING:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("kind", nargs="?", metavar="KIND", help="such as configs, backbones or losses")
+    parser.add_argument("kind", nargs="?", metavar="KIND", help="such as configs, pretrained, backbones or losses")
     parser.add_argument("name", nargs="?", metavar="NAME", help="show this one's description and arguments")
 
 
 def run(args: argparse.Namespace, show: options.Show) -> None:
+    if args.kind == "pretrained":
+        from toolbox.convert.mmdet import zoo
+
+        show(_columns([(name, zoo.url_of(name)) for name in zoo.ZOO]))
+        return
     from toolbox import catalogue
     from toolbox.registry import KINDS
 

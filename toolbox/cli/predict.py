@@ -10,7 +10,7 @@ from typing import Any
 from toolbox import storage
 from toolbox.cli import options
 from toolbox.errors import InputError
-from toolbox.logs import printable
+from toolbox.logs import printable, progress_bar
 
 logger = logging.getLogger(__name__)
 
@@ -88,15 +88,5 @@ def run(args: argparse.Namespace, show: options.Show) -> int:
 
 def _progress_bar() -> Any:
     """On a terminal that the results are not printed to. Where they are, their lines show the progress."""
-    from rich import progress
-    from rich.console import Console
-
-    return progress.Progress(
-        progress.MofNCompleteColumn(),
-        progress.BarColumn(),
-        progress.TimeRemainingColumn(elapsed_when_finished=True),
-        progress.TextColumn("{task.description}", markup=False),
-        console=Console(stderr=True, markup=False, highlight=False, emoji=False),
-        redirect_stdout=False,
-        disable=not sys.stderr.isatty() or (sys.__stdout__ is not None and sys.__stdout__.isatty()),
-    )
+    results_on_terminal = sys.__stdout__ is not None and sys.__stdout__.isatty()
+    return progress_bar(redirect_stdout=False, disable=not sys.stderr.isatty() or results_on_terminal)

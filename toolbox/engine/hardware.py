@@ -51,6 +51,12 @@ class Environment:
         return model
 
 
+def compile_parts(model: nn.Module, options: bool | Spec) -> None:
+    """The convolutional parts alone, and for any size: the optimizer would recompile for each learning rate."""
+    for part in filter(None, (getattr(model, name, None) for name in ("backbone", "neck") if options)):
+        part.compile(**{"dynamic": True} | (options if isinstance(options, dict) else {}))
+
+
 def choose_device(name: str | torch.device | None) -> torch.device:
     """The named device, or the best one present. Each process of a machine takes its own GPU."""
     present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}

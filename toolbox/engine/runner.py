@@ -26,6 +26,7 @@ from toolbox.data.sampler import SampleStream, divide_batch
 from toolbox.engine import collectives, workdir
 from toolbox.engine.checkpoint import FORMAT_VERSION, LAST, Checkpoint, numbered_name, read_plain, serialise
 from toolbox.engine.dashboards import Dashboards, build_backends
+from toolbox.engine.hardware import compile_parts
 from toolbox.engine.history import History
 from toolbox.engine.interruption import catching_signals
 from toolbox.engine.loops import TrainLoop, ValLoop
@@ -114,10 +115,7 @@ class Runner(mmengine.runner.Runner):
         return self.recipe.environment.place(self.bare_model, self.device).train()
 
     def wrap_model(self, model_wrapper_cfg: Any, model: nn.Module) -> nn.Module:
-        if options := self.recipe.config["compile"]:
-            # The convolutional parts alone: the optimizer would recompile for each learning rate.
-            for part in filter(None, (getattr(model, name, None) for name in ("backbone", "neck"))):
-                part.compile(**{"dynamic": True} | (options if isinstance(options, dict) else {}))
+        compile_parts(model, self.recipe.config["compile"])
         if self.world_size == 1:
             return model
         collectives.copy_buffers_from_rank_zero(model)

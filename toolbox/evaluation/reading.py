@@ -18,6 +18,7 @@ from toolbox.data.annotations import Annotations
 from toolbox.data.formats.parsing import number, read_text
 from toolbox.errors import InputError, did_you_mean, first_few
 from toolbox.evaluation.image_index import Closeness, ImageIndex
+from toolbox.evaluation.plain_results import read_plain_results
 from toolbox.evaluation.writing import FORMAT_VERSION
 from toolbox.structures import Detections
 
@@ -63,15 +64,22 @@ class Entry:
 
 def read_predictions(path: str | Path, truth: Annotations) -> list[Detections]:
     """The detections for each image of `truth`, in float64. An image that the file leaves out has none."""
+    table = read_plain_results(Path(path), truth)
+    table = torch.from_numpy(_checked_table(path, truth) if table is None else table)
+    images = table[:, 0].long()
+    order, counts = images.argsort(stable=True), images.bincount(minlength=len(truth)).tolist()
+    columns = (column[order].split(counts) for column in (table[:, 3:], table[:, 2], table[:, 1].long()))
+    return [Detections(*fields) for fields in zip(*columns, strict=True)]
+
+
+def _checked_table(path: str | Path, truth: Annotations) -> np.ndarray:
+    """Takes each value on its own, so that it can say which is at fault."""
     entries = list(_entries(path))
     ours = entries and isinstance(entries[0].fields, dict) and "image_id" not in entries[0].fields
     rows = list(_record_rows(path, entries, truth) if ours else _coco_rows(entries, truth))
     if len({len(row) for row in rows}) > 1:
         raise InputError(f"{path}: some detections have an 'rbox' and some have none. Keep one type in a file.")
-    table = torch.from_numpy(np.array(rows, np.float64) if rows else np.zeros((0, 7)))
-    images = table[:, 0].long()
-    parts = table[images.argsort(stable=True)].split(images.bincount(minlength=len(truth)).tolist())
-    return [Detections(part[:, 3:], part[:, 2], part[:, 1].long()) for part in parts]
+    return np.array(rows, np.float64) if rows else np.zeros((0, 7))
 
 
 def _entries(path: str | Path) -> Iterator[Entry]:

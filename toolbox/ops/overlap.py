@@ -13,7 +13,7 @@ def box_iou(a: Tensor, b: Tensor, aligned: bool = False) -> Tensor:
     a, b = _checked_pair(a, b, 4, aligned)
     if aligned:
         return portable.horizontal_iou(a, b)
-    return portable.all_pairs(portable.horizontal_iou, a, b)
+    return _pairwise_horizontal_iou(a.detach(), b.detach())
 
 
 def box_iou_rotated(a: Tensor, b: Tensor, aligned: bool = False) -> Tensor:
@@ -37,6 +37,16 @@ def _pairwise_rotated_iou(a: Tensor, b: Tensor) -> Tensor:
     return backends.select(a.device).pairwise_rotated_iou(a, b)
 
 
+@torch.library.custom_op("toolbox::pairwise_horizontal_iou", mutates_args=())
+def _pairwise_horizontal_iou(a: Tensor, b: Tensor) -> Tensor:
+    if not a.is_cpu:
+        return portable.all_pairs(portable.horizontal_iou, a, b)
+    from toolbox.ops.backends.cpu.horizontal import pairwise_horizontal_iou
+
+    return pairwise_horizontal_iou(a, b)
+
+
+@_pairwise_horizontal_iou.register_fake
 @_pairwise_rotated_iou.register_fake
 def _(a: Tensor, b: Tensor) -> Tensor:
     return a.new_empty(a.shape[0], b.shape[0])

@@ -25,6 +25,8 @@ STEPS = {
     "RandomCrop": {"crop_size": (150, 110)},
     "RandomFlip": {"prob": 0.9, "direction": ["horizontal", "vertical", "diagonal"]},
     "RandomRotate": {"prob": 1},
+    "Pad": {"size": (170, 100), "size_divisor": 32},
+    "YOLOXHSVRandomAug": {"saturation_delta": 0, "value_delta": 0},
     "PhotoMetricDistortion": {"brightness_delta": 0, "contrast_range": (1, 1)},
 }
 ALL = [{"type": name, **arguments} for name, arguments in STEPS.items()]
@@ -45,7 +47,9 @@ def rbox(sample):
 def test_these_tests_cover_every_transform():
     own = {TRANSFORMS.get(name) for name in TRANSFORMS.names() if TRANSFORMS.get(name).__module__.startswith("toolbox")}
     for_text = ["RescaleToHeight", "RandomWarp", "RandomDegrade"]  # tested in tests/data/text
-    assert own == {TRANSFORMS.get(name) for name in [*STEPS, *for_text]}
+    assert own == {
+        TRANSFORMS.get(name) for name in [*STEPS, *for_text, "Mosaic", "MixUp", "ShiftBoxes"]
+    }  # see test_mixing.py
 
 
 @settings(max_examples=25)

@@ -5,7 +5,6 @@ import http.client
 import logging
 import os
 import re
-import urllib.parse
 import urllib.request
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -111,11 +110,15 @@ def is_name(location: storage.Location) -> bool:
     return str(location) in ZOO and not os.path.isfile(location)
 
 
+def url_of(recipe: str) -> str:
+    return f"{os.environ.get(MIRROR, HOME).rstrip('/')}/{ZOO[recipe].path}"
+
+
 def recipe_of(location: storage.Location) -> str | None:
     """The recipe whose published checkpoint this is, judging by its name or, for a renamed file, its checksum."""
     if is_name(location):
         return str(location)
-    name = _NAME.fullmatch(_file_name(location))
+    name = _NAME.fullmatch(storage.file_name(location))
     for recipe, published in ZOO.items():
         if name and name["stem"] == _parts(published)["stem"]:
             return recipe
@@ -127,10 +130,8 @@ def recipe_of(location: storage.Location) -> str | None:
 
 def local_copy(location: storage.Location) -> storage.Location:
     """A published checkpoint is checked, and downloaded once. Any other `location` is returned as it is."""
-    where = str(location)
-    if is_name(where):
-        where = f"{os.environ.get(MIRROR, HOME).rstrip('/')}/{ZOO[where].path}"
-    name, on_the_web = _NAME.fullmatch(_file_name(where)), where.startswith(("http://", "https://"))
+    where = url_of(str(location)) if is_name(location) else str(location)
+    name, on_the_web = _NAME.fullmatch(storage.file_name(where)), where.startswith(("http://", "https://"))
     in_the_zoo = name and any(name["stem"] == _parts(published)["stem"] for published in ZOO.values())
     # Elsewhere, eight digits are more likely a date.
     if not name or not (in_the_zoo or (on_the_web and not name["checksum"].isdecimal())):
@@ -171,11 +172,6 @@ def _verify(found: str, wanted: str, where: str) -> None:
 def _checksum(file: Path) -> str:
     with file.open("rb") as opened:
         return hashlib.file_digest(opened, "sha256").hexdigest()[:8]
-
-
-def _file_name(location: storage.Location) -> str:
-    where = str(location)
-    return PurePosixPath(urllib.parse.urlsplit(where).path).name if storage.is_url(where) else Path(where).name
 
 
 def _parts(published: Published) -> re.Match[str]:

@@ -23,8 +23,7 @@ STANDARD_DOMAINS = ("", "ai.onnx")
 
 
 def is_onnx(location: storage.Location) -> bool:
-    where = str(location)
-    return (where.partition("?")[0] if storage.is_url(where) else where).lower().endswith(".onnx")
+    return storage.suffix(location) == ".onnx"
 
 
 def describe(model: Model, checkpoint: Checkpoint) -> dict[str, str]:

@@ -21,11 +21,13 @@ def write_scenes(
     size: tuple[int, int] = (192, 192),
     rotated: bool = False,
     seed: int = 0,
+    objects: int | None = None,
 ) -> Path:
     """Write `splits[name]` scenes of `size` (width, height) for each split, and return the folder.
 
     The layout is COCO's, or DOTA's when `rotated`. A scene depends only on the seed, its split's name and
     its index, so a longer split begins with a shorter one. Scenes written there before are replaced.
+    `objects` puts so many in every scene.
     """
     if min(size) < SMALLEST_SIDE:
         raise InputError(f"Scenes are at least {SMALLEST_SIDE} pixels a side, not {size[0]} x {size[1]}.")
@@ -41,7 +43,7 @@ def write_scenes(
             for index in range(count):
                 rng = np.random.default_rng([seed, index, *split.encode()])
                 name = f"{split}_{index:05d}"
-                image, scenes[name] = make_scene(rng, size, rotated)
+                image, scenes[name] = make_scene(rng, size, rotated, objects)
                 Image.fromarray(image).save(images / f"{name}.jpg", quality=95, subsampling=0)
             if rotated:
                 _write_dota(folder / split / "labelTxt", scenes)

@@ -3,6 +3,7 @@
 from colorsys import hsv_to_rgb
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import cycle
 
 import cv2
 import numpy as np
@@ -35,13 +36,18 @@ def class_names(rotated: bool) -> list[str]:
     return list(ELONGATED if rotated else COMPACT)
 
 
-def make_scene(rng: np.random.Generator, size: tuple[int, int], rotated: bool) -> tuple[np.ndarray, list[Shape]]:
-    """An RGB image of `size` (width, height), and the shapes in it. They are whole and do not touch."""
+def make_scene(
+    rng: np.random.Generator, size: tuple[int, int], rotated: bool, objects: int | None = None
+) -> tuple[np.ndarray, list[Shape]]:
+    """An RGB image of `size` (width, height), and the shapes in it, which are whole.
+
+    There are a few that do not touch, or exactly `objects` smaller ones that may.
+    """
     image = _background(rng, size)
-    shapes = _arrange(rng, size, rotated)
+    shapes = _arrange(rng, size, rotated) if objects is None else _scatter(rng, size, rotated, objects)
     # Paints are dealt without regard to the class.
     paints = rng.permutation(PAINTS) + rng.integers(-12, 13, PAINTS.shape)
-    for shape, paint in zip(shapes, paints.astype(np.uint8), strict=False):
+    for shape, paint in zip(shapes, cycle(paints.astype(np.uint8))):
         _fill(image, shape.outline, paint)
     return image, shapes
 
@@ -60,14 +66,21 @@ def _arrange(rng: np.random.Generator, size: tuple[int, int], rotated: bool) -> 
     return shapes
 
 
-def _random_shape(rng: np.random.Generator, label: int, size: tuple[int, int], rotated: bool) -> Shape:
+def _scatter(rng: np.random.Generator, size: tuple[int, int], rotated: bool, count: int) -> list[Shape]:
+    labels = rng.integers(len(class_names(rotated)), size=count).tolist()
+    return [_random_shape(rng, label, size, rotated, scale=0.4) for label in labels]
+
+
+def _random_shape(
+    rng: np.random.Generator, label: int, size: tuple[int, int], rotated: bool, scale: float = 1
+) -> Shape:
     if rotated:
         length = rng.uniform(0.25, 0.4)
         sides, angle = np.array([length, length / rng.uniform(2, 2.8)]), rng.uniform(-np.pi, np.pi)
     else:
         sides, angle = rng.uniform(0.13, 0.31) * rng.uniform(0.92, 1.08, 2), rng.uniform(-0.25, 0.25)
     cos, sin = np.cos(angle), np.sin(angle)
-    axes = np.array([[cos, sin], [-sin, cos]]) * sides[:, None] * min(size)
+    axes = np.array([[cos, sin], [-sin, cos]]) * sides[:, None] * min(size) * scale
     outline = list((ELONGATED if rotated else COMPACT).values())[label] @ axes
     corners = UNIT_BOX @ axes if rotated else outline.min(0) + (UNIT_BOX + 0.5) * np.ptp(outline, axis=0)
     low, high = 2 - corners.min(0), np.subtract(size, 2) - corners.max(0)

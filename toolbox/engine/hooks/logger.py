@@ -8,14 +8,14 @@ from typing import Any
 
 import torch
 from mmengine.hooks import Hook
-from rich import progress
-from rich.console import Console
+from rich.progress import Progress
 from torch import Tensor
 
 from toolbox.arguments import require
 from toolbox.engine.checkpoint import Checkpoint
 from toolbox.engine.history import curve_points
 from toolbox.engine.runner import Runner
+from toolbox.logs import progress_bar
 from toolbox.registry import HOOKS
 
 logger = logging.getLogger(__name__)
@@ -32,7 +32,7 @@ class LoggerHook(Hook):
         self.interval = interval
         self._sums: dict[str, Tensor] = {}  # they stay on the device until a line is due
         self._steps = 0
-        self._bar: progress.Progress | None = None
+        self._bar: Progress | None = None
 
     def before_train(self, runner: Runner) -> None:
         shares, batch = runner.train_dataloader.shares, runner.train_dataloader.stream.batch_size
@@ -46,7 +46,7 @@ class LoggerHook(Hook):
         if batch < runner.world_size:
             logger.warning("%d processes have no image to work on. Raise --batch-size.", runner.world_size - batch)
         if runner.rank == 0 and sys.stderr.isatty():
-            self._bar = _progress_bar()
+            self._bar = progress_bar(refresh_per_second=2, speed_estimate_period=120)
             self._task = self._bar.add_task("", total=runner.max_iters, completed=runner.iter)
             self._bar.start()
         self._restart_clock()
@@ -123,15 +123,3 @@ class LoggerHook(Hook):
         runner.visualizer.add_scalars(values, step)
         if phase == "val" or runner.device.type != "cpu":
             runner.tell_hooks(values)
-
-
-def _progress_bar() -> progress.Progress:
-    return progress.Progress(
-        progress.MofNCompleteColumn(),
-        progress.BarColumn(),
-        progress.TimeRemainingColumn(elapsed_when_finished=True),
-        progress.TextColumn("{task.description}", markup=False),
-        console=Console(stderr=True, markup=False, highlight=False, emoji=False),
-        refresh_per_second=2,
-        speed_estimate_period=120,
-    )

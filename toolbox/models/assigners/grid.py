@@ -75,7 +75,8 @@ class GridAssigner(Assigner):
 
 def _iou(objects: Tensor, others: Tensor) -> Tensor:
     """[B, g, 4] x [B or 1, N, 4] -> [B, g, N]"""
-    return HORIZONTAL.overlaps(objects.unsqueeze(2), others.unsqueeze(1), aligned=True)
+    pairs = zip(objects, others.expand(len(objects), -1, -1), strict=True)
+    return torch.stack([HORIZONTAL.overlaps(own, theirs) for own, theirs in pairs])
 
 
 def _at_origin(boxes: Tensor) -> Tensor:

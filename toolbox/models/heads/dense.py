@@ -14,7 +14,7 @@ from toolbox.errors import InputError
 from toolbox.models.assigners import Assignment
 from toolbox.models.coders import Coder
 from toolbox.models.layers import conv_block
-from toolbox.models.losses import unreduced
+from toolbox.models.losses import FocalLoss, unreduced
 from toolbox.registry import CODERS, LOSSES
 from toolbox.structures import HORIZONTAL, ROTATED, BoxType, Targets
 
@@ -126,7 +126,10 @@ def build_sigmoid_loss(spec: Spec) -> nn.Module:
     return loss
 
 
-def class_loss(loss: nn.Module, logits: Tensor, match: Assignment) -> Tensor:
-    """The sum over all classes, and over the priors that are not ignored."""
-    values = unreduced(loss, logits, match.one_hot(logits.shape[2]))
+def class_loss(loss: nn.Module, logits: Tensor, match: Assignment, quality: Tensor | None = None) -> Tensor:
+    """The sum over all classes, and over the priors that are not ignored. A positive learns 1, or its `quality`."""
+    wanted = match.positive.float() if quality is None else quality
+    if isinstance(loss, FocalLoss) and type(loss).forward is FocalLoss.forward:
+        return loss.total(logits, match.gather(match.targets.labels), wanted, ~match.ignored)
+    values = unreduced(loss, logits, match.one_hot(logits.shape[2]) * wanted.unsqueeze(2))
     return (values.sum(2) * ~match.ignored).sum()

@@ -13,7 +13,7 @@ from toolbox.models.assigners import Assigner, DynamicSoftLabelAssigner
 from toolbox.models.averaging import share_of_total
 from toolbox.models.heads import dense
 from toolbox.models.layers import BATCH_NORM, SILU, conv_block
-from toolbox.models.losses import box_loss, unreduced
+from toolbox.models.losses import box_loss
 from toolbox.models.priors import MlvlPointGenerator
 from toolbox.registry import HEADS, LOSSES
 from toolbox.structures import HORIZONTAL, ROTATED, BoxType, Priors, Targets
@@ -114,11 +114,10 @@ class RTMDetHead(dense.DenseHead):
         quality = targets.box_type.overlaps(predicted, true_boxes, aligned=True) * positives.weight  # [P]
         total = share_of_total(quality.sum())
 
-        soft_labels = match.one_hot(self.num_classes) * positives.spread(quality).unsqueeze(2)
-        classes = unreduced(self.loss_cls, out.logits, soft_labels).sum(2)
+        classes = dense.class_loss(self.loss_cls, out.logits, match, positives.spread(quality))
         reference = positives.of_priors(self._reference(out.priors))
         boxes = box_loss(self.loss_bbox, self.coder, reference, positives.of(out.codes), true_boxes)
-        return {"loss_cls": (classes * ~match.ignored).sum() / total, "loss_bbox": (boxes * quality).sum() / total}
+        return {"loss_cls": classes / total, "loss_bbox": (boxes * quality).sum() / total}
 
     def decode(self, out: RTMDetOutput) -> dense.Candidates:
         return dense.Candidates(out.logits.sigmoid(), out.boxes, out.priors.counts)

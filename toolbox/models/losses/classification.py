@@ -1,12 +1,15 @@
 """Losses on class logits. Targets have the logits' shape: one-hot, or soft."""
 
-from typing import Literal
+from typing import Any, Literal
 
+import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from toolbox.arguments import require
 from toolbox.registry import LOSSES
+
+LOGITS_IN_CACHE = 2**17
 
 
 @LOSSES.register_module()
@@ -30,6 +33,41 @@ class FocalLoss(nn.Module):
         miss = (targets - logits.sigmoid()).abs().clamp(min=1e-12)
         balance = (1 - self.alpha) + (2 * self.alpha - 1) * targets
         return (self.loss_weight * balance) * miss**self.gamma * entropy
+
+    def total(self, logits: Tensor, labels: Tensor, targets: Tensor, counted: Tensor) -> Tensor:
+        """The sum of `forward` over the `counted` rows of `logits` [B, N, C], in a few passes over them.
+
+        The other arguments are [B, N]. The class `labels` learns `targets`, and every other class 0.
+        """
+        others, own = _OtherClasses.apply(logits, labels.unsqueeze(2), counted.unsqueeze(2), self.gamma)
+        return self.loss_weight * (1 - self.alpha) * others + (self(own.squeeze(2), targets) * counted).sum()
+
+
+class _OtherClasses(torch.autograd.Function):
+    """Splits the logits into each row's own, and the sum of p ** gamma * -log(1 - p) over the rest.
+
+    The gradient is worked out with the value, a piece at a time while that is in the cache.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, logits: Tensor, labels: Tensor, counted: Tensor, gamma: float) -> tuple[Tensor, Tensor]:
+        slopes, total = torch.empty(logits.shape, dtype=logits.dtype, device=logits.device), logits.new_zeros(())
+        rows = max(LOGITS_IN_CACHE // logits.shape[2], 1) if logits.is_cpu else logits.numel() + 1
+        for x, own, weight, slope in zip(
+            *(each.flatten(0, 1).split(rows) for each in (logits, labels, counted, slopes)), strict=True
+        ):
+            p = x.sigmoid()
+            fade, entropy = p.pow(gamma).mul_(weight).scatter_(1, own, 0), F.softplus(x)
+            total += entropy.mul_(fade).sum()
+            torch.lerp(entropy.mul_(gamma), fade, p, out=slope)
+        ctx.save_for_backward(slopes, labels)
+        return total, logits.gather(2, labels)
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, of_total: Tensor, of_own: Tensor) -> tuple[Tensor | None, ...]:
+        slopes, labels = ctx.saved_tensors
+        return (slopes * of_total).scatter_(2, labels, of_own), None, None, None
 
 
 @LOSSES.register_module()

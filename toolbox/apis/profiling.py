@@ -1,0 +1,98 @@
+"""`tbx profile`."""
+
+import logging
+import tempfile
+import time
+from contextlib import closing
+from typing import Any
+
+import torch
+
+from toolbox.apis.training import follow_training_data
+from toolbox.arguments import Spec
+from toolbox.config import apply_overrides, load_config
+from toolbox.data.detection import DetectionDataset
+from toolbox.data.loader import TrainBatches
+from toolbox.data.sampler import SampleStream, divide_batch
+from toolbox.data.synthetic import write_scenes
+from toolbox.engine.hardware import choose_device, compile_parts
+from toolbox.engine.optim import build_optim_wrapper
+from toolbox.engine.profiling import WARM_UP_STEPS, StepProfiler
+from toolbox.engine.recipe import Recipe
+from toolbox.errors import InputError
+from toolbox.storage import Location
+from toolbox.structures import ROTATED
+
+logger = logging.getLogger(__name__)
+
+SCENES, SCENE_SIZE, USUAL_OBJECTS = 24, (640, 480), 10
+
+
+def profile(
+    config: Location | Spec,
+    data: Location | None = None,
+    *,
+    train_split: str | None = None,
+    objects: int | None = None,
+    iters: int = 10,
+    batch_size: int | None = None,
+    device: str | None = None,
+    cfg_options: Spec | None = None,
+) -> dict[str, Any]:
+    """Take a few training steps, and save nothing. With `objects`, or without any data, on generated scenes."""
+    settings = load_config(config, dict(cfg_options or {}) | ({"global_batch_size": batch_size} if batch_size else {}))
+    recipe = Recipe(settings)
+    recipe.check()
+    dataset = recipe.training_data()[0]
+    if objects and (data is not None or not isinstance(dataset, DetectionDataset)):
+        raise InputError("--objects generates scenes for a detector, in place of --data. Leave one of them out.")
+    with tempfile.TemporaryDirectory() as scratch:
+        place: dict[str, Any] = {"data_root": data, "split": train_split}
+        place = {key: value for key, value in place.items() if value is not None}
+        if isinstance(dataset, DetectionDataset) and data is None and (objects or dataset.data_root is None):
+            objects, rotated = objects or USUAL_OBJECTS, dataset.box_type is ROTATED
+            logger.info("The images are generated, with %d objects each. --data PATH profiles your own.", objects)
+            data = write_scenes(scratch, {"train": SCENES, "val": 1}, size=SCENE_SIZE, rotated=rotated, objects=objects)
+            place = {"data_root": data, "split": None, "metainfo": None}
+            settings = apply_overrides(settings, {"val_dataloader.dataset.split": None})
+        settings = apply_overrides(settings, {"train_dataloader.dataset": place})
+        return _measure(
+            Recipe(settings if data is None else follow_training_data(settings)), iters, choose_device(device)
+        )
+
+
+def _measure(recipe: Recipe, steps: int, device: torch.device) -> dict[str, Any]:
+    config, (dataset, workers) = recipe.config, recipe.training_data()
+    facts = dataset.open_for_training(recipe.scorer().dataset)
+    torch.manual_seed(0)
+    # Weights change no timing, so none are downloaded.
+    model = recipe.environment.place(recipe.model(facts), device).train()
+    compile_parts(model, config["compile"])
+    optimizer = build_optim_wrapper(config["optim_wrapper"], model)
+    for group in optimizer.param_groups:
+        group["lr"] = 0.0  # without its warm-up the run could diverge, and skip its steps
+
+    stream = SampleStream(dataset.groups(), config["global_batch_size"], seed=0)
+    shares = divide_batch(stream.batch_size, 1, 0, config["max_batch_per_device"])
+    batches, profiler = (
+        TrainBatches(dataset, stream, shares, model.size_divisor),
+        StepProfiler(model, optimizer, shares),
+    )
+    with closing(workers.load(batches, range(WARM_UP_STEPS + steps + 10), device)) as loaded:
+        phases, memory = profiler.phases(loaded, steps), profiler.peak_memory()
+        convolutions = None if config["compile"] else profiler.convolution_share(loaded)
+    costs = []
+    for iteration in (0, 1, 2) * 2:
+        start = time.perf_counter()
+        batches[iteration]
+        costs.append(time.perf_counter() - start)
+    return {
+        "device": str(device),
+        "images": stream.batch_size,
+        "step_seconds": sum(phases.values()),
+        "phase_seconds": phases,
+        "batch_seconds": sorted(costs)[len(costs) // 2],
+        "convolution_share": convolutions,
+        "peak_memory_bytes": memory,
+        "bottleneck": max(phases, key=phases.__getitem__),
+    }

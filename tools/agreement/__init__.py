@@ -1,0 +1,1 @@
+"""Checks imported models against MMDetection and MMRotate. Run it with `make agreement PEER=ENVIRONMENT`."""

@@ -1,0 +1,193 @@
+"""Runs the toolbox and its peers in turn on the same models, inputs and threads, and prints the ratios."""
+
+import argparse
+import json
+import os
+import statistics
+import sys
+import tempfile
+from pathlib import Path
+
+import torch
+
+from toolbox.config import load_config, shipped_configs
+from tools.bench import inputs, racing
+from tools.bench.sides import Side, alternate
+
+OBJECTS = 100
+
+
+def spread(values, unit="", digits=2):
+    """The median, and the least and the most."""
+    middle = f"{statistics.median(values):.{digits}f}{unit}"
+    return middle if len(values) == 1 else f"{middle} ({min(values):.{digits}f} to {max(values):.{digits}f})"
+
+
+def row(*cells):
+    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+
+
+def table(*titles):
+    print()
+    row(*titles)
+    row(*["---"] * len(titles))
+
+
+def versus(work, ours, name, theirs, note=""):
+    """`ours` and `theirs` are seconds, round by round."""
+    ratios = [b / a for a, b in zip(ours, theirs, strict=True)]
+    row(work, spread(ours, " s"), name, spread(theirs, " s"), spread(ratios, "x"), note)
+
+
+def seconds(turns):
+    return [turn.seconds for turn in turns]
+
+
+def comparison():
+    table("Work", "toolbox", "Other", "Its time", "Its time over ours", "Note")
+
+
+class Bench:
+    """Each public method is a part of the benchmark."""
+
+    def __init__(self, args, folder):
+        self.peer, self.data, self.rounds, self.folder = args.peer.absolute(), args.data, args.rounds, folder
+        self.device = "cuda" if torch.cuda.is_available() else "cpu"
+
+    def _side(self, module, job, **arguments):
+        return Side(self.peer / "bin/python" if module == "peer" else sys.executable, module, job, arguments)
+
+    def _peer_run(self, name):
+        if self.data is None:
+            raise SystemExit("The parts `race` and `predict` need --data, a folder that holds bccd/ and ssdd/.")
+        return racing.peer_run(name, self.peer, self.data.absolute(), self.folder / f"peer_{name}")
+
+    def step(self):
+        comparison()
+        for model in inputs.CLASSES:
+            work = {"model": model, "objects": OBJECTS, "device": self.device}
+            sides = {"ours": self._side("ours", "step", **work), "bare network": self._side("ours", "bare", **work)}
+            if model.startswith("rotated"):
+                sides["MMRotate"] = self._side("peer", "step", **work)
+            else:
+                sides["MMDetection"] = self._side("peer", "step", **work)
+                sides["torchvision"] = self._side("vision", "step", **work)
+            turns = alternate(sides, self.rounds)
+            ours = turns.pop("ours")
+            for name, theirs in turns.items():
+                memory = f"{ours[-1].peak_bytes / 1e9:.1f} GB against {theirs[-1].peak_bytes / 1e9:.1f}"
+                versus(f"Step of {model}", seconds(ours), name, seconds(theirs), memory)
+
+    def crowds(self):
+        table(
+            "Model", *(f"{kind}, {count:,} objects" for kind in ("Step", "Memory") for count in (OBJECTS, 10 * OBJECTS))
+        )
+        for model in inputs.CLASSES:
+            sides = {
+                n: self._side("ours", "step", model=model, objects=n, device=self.device)
+                for n in (OBJECTS, 10 * OBJECTS)
+            }
+            turns = alternate(sides, self.rounds).values()
+            row(
+                model,
+                *(spread(seconds(each), " s") for each in turns),
+                *(f"{each[-1].peak_bytes / 1e9:.2f} GB" for each in turns),
+            )
+
+    def lite(self):
+        table("Recipe", "Objects", "Step", "Data wait", "Assignment and loss", "Both", "Convolutions", "Memory")
+        models = {name: load_config(name)["model"] for name in shipped_configs() if name.endswith("_lite")}
+        for name in [
+            name for name, model in models.items() if "neck" in model and "test_cfg" in model and "head" in model
+        ]:
+            for objects, steps in ((OBJECTS, 4 * self.rounds), (10 * OBJECTS, self.rounds)):
+                found = json.loads(racing.tbx("profile", name, "--objects", objects, "--iters", steps, "--json")[1])
+                step, phases = found["step_seconds"], found["phase_seconds"]
+                shares = phases["data"] / step, phases["loss"] / step, (phases["data"] + phases["loss"]) / step
+                shares = ["" if share is None else f"{share:.1%}" for share in (*shares, found["convolution_share"])]
+                row(name, f"{objects:,}", f"{step:.2f} s", *shares, f"{found['peak_memory_bytes'] / 1e9:.2f} GB")
+
+    def metrics(self):
+        comparison()
+        inputs.write_coco(self.folder)
+        files = {"folder": str(self.folder)}
+        sides = {job: self._side("ours", job, **files) for job in ("coco", "coco_command")}
+        turns = alternate(sides | {"peer": self._side("vision", "coco", **files)}, self.rounds, warm_up=False)
+        figures, alone = turns["peer"][0].value[0], [turn.value[1] for turn in turns["peer"]]
+        for job, work, theirs in (
+            ("coco", "COCO metrics", alone),
+            ("coco_command", "`tbx eval`", seconds(turns["peer"])),
+        ):
+            apart = max(abs(a - b) for a, b in zip(turns[job][0].value, figures, strict=True))
+            versus(work, seconds(turns[job]), "pycocotools", theirs, f"12 figures within {apart:.0e}")
+
+        sides = {"ours": self._side("ours", "rotated_ap", **files), "peer": self._side("peer", "rotated_ap")}
+        ours, theirs = alternate(sides, self.rounds, warm_up=False).values()
+        versus(
+            "Rotated AP50",
+            seconds(ours),
+            "MMRotate",
+            seconds(theirs),
+            f"{ours[0].value:.4f} against {theirs[0].value:.4f}",
+        )
+        (turns,) = alternate({"ours": self._side("ours", "help_command")}, 3 * self.rounds).values()
+        row("`tbx --help`", spread(seconds(turns), " s"), "", "", "", "")
+
+    def race(self):
+        comparison()
+        for name in racing.RACES:
+            peer = self._peer_run(name)
+            runs = [racing.our_run(name, self.data.absolute(), self.folder / f"ours_{name}", seed=0)]
+            scores = ", ".join(f"{k} {runs[0][1][k]:.3f} against {score:.3f}" for k, score in peer["scores"].items())
+            reached = all(runs[0][1][figure] >= score for figure, score in peer["scores"].items())
+            versus(
+                f"Training on {name}",
+                [runs[0][0]],
+                "peer",
+                [peer["seconds"]],
+                scores + ("" if reached else "; NOT REACHED"),
+            )
+
+    def predict(self):
+        peer, imported, exported = self._peer_run("bccd"), self.folder / "imported.pth", self.folder / "imported.onnx"
+        racing.tbx("import", peer["config"], peer["weights"], imported)
+        racing.tbx("export", imported, exported)
+        work = {"images": [*map(str, sorted((self.data.absolute() / "bccd/JPEGImages").glob("*.jpg"))[:40])]}
+        work["device"] = self.device
+        sides = {
+            name: self._side("ours", "predict", weights=str(file), **work)
+            for name, file in (("PyTorch", imported), ("onnxruntime", exported))
+        }
+        sides["peer"] = self._side("peer", "predict", config=str(peer["config"]), weights=str(peer["weights"]), **work)
+        turns = alternate(sides, self.rounds)
+        theirs = turns.pop("peer")
+        comparison()
+        for name, ours in turns.items():
+            note = f"{ours[0].value} detections against {theirs[0].value}"
+            versus(f"Predicting 40 files, {name}", seconds(ours), "MMDetection", seconds(theirs), note)
+
+
+def main():
+    parts = [name for name in vars(Bench) if not name.startswith("_")]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("peer", type=Path, help="an environment with MMDetection, MMRotate and compiled mmcv")
+    parser.add_argument("--data", type=Path, help="a folder that holds bccd/ and ssdd/")
+    parser.add_argument("--only", nargs="+", choices=parts, default=parts)
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
+    parser.add_argument("--work-dir", type=Path, help="keeps the peer's trained models and times for the next run")
+    args = parser.parse_args()
+    os.environ["OMP_NUM_THREADS"] = os.environ["MKL_NUM_THREADS"] = str(args.threads)
+    with tempfile.TemporaryDirectory() as scratch:
+        bench = Bench(args, (args.work_dir or Path(scratch)).absolute())
+        bench.folder.mkdir(parents=True, exist_ok=True)
+        device = torch.cuda.get_device_name() if bench.device == "cuda" else "the CPU"
+        print(
+            f"On {device}, with {args.threads} threads. Medians of {args.rounds} rounds, with the least and the most."
+        )
+        for part in args.only:
+            getattr(bench, part)()
+
+
+if __name__ == "__main__":
+    main()
