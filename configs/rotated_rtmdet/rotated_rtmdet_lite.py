@@ -18,4 +18,4 @@ train_dataloader = dict(
     dataset=dict(pipeline=[*_base_.train_dataloader.dataset.pipeline, dict(type="Mosaic", prob=0.1)])
 )
 global_batch_size = 10
-train_cfg = dict(max_iters=800, val_interval=400)
+train_cfg = dict(max_iters=1100, val_interval=550)

@@ -45,10 +45,10 @@ def test_the_assigner_equals_a_loop_over_objects(box_type, pairs, monkeypatch):
     )
     out = SimpleNamespace(logits=torch.randn(2, len(priors), 3), boxes=boxes)
     match = DynamicSoftLabelAssigner(topk=9)(priors, targets, out)
+    assert match.positive.sum() > targets.valid.sum()
     for image, valid in enumerate(targets.valid):
         objects = targets.boxes[image][valid], targets.labels[image][valid]
         expected = by_the_paper(priors, *objects, out.logits[image], boxes[image], 9, box_type)
-        assert len(expected) > int(valid.sum())
         assert {n: int(match.index[image, n]) for n in match.positive[image].nonzero()[:, 0].tolist()} == expected
 
 

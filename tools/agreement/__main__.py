@@ -64,7 +64,7 @@ def main():
     parser.add_argument("names", nargs="*", help=f"by default all: {', '.join(cases.STOCK)}, and each small_FAMILY")
     parser.add_argument("--record", action="store_true", help="store the small models' numbers for the tests")
     parser.add_argument("--keep", type=Path, metavar="DIR", help="leave the configs, checkpoints and numbers here")
-    args = parser.parse_args()
+    args = parser.parse_intermixed_args()
     logging.getLogger("toolbox").addHandler(logging.NullHandler())
     packages = next(args.peer.absolute().glob("lib/python*/site-packages/mmdet")).parent
     names = args.names or [*cases.STOCK, *(f"small_{family}" for family in small.FAMILIES)]

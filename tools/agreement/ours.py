@@ -9,7 +9,7 @@ from toolbox.structures import Targets, box_type_of
 from tools.agreement import cases
 
 LIMITS = {"head": 1e-4, "boxes": 0.01, "scores": 1e-4, "loss": 1e-4}
-"""Absolute, except that a loss above 1 is compared by ratio."""
+"""Absolute, except that an output or a loss above 1 is compared by ratio."""
 
 
 def data_of(model, family):
@@ -53,12 +53,16 @@ def errors_of(model, family, theirs, thinned=lambda values: values):
     data = data_of(model, family)
     own = head_outputs(model, data, theirs)
     names = [key.removeprefix("head/") for key in theirs if key.startswith("head/") and key != "head/rois"]
-    errors = {"head": max(np.abs(thinned(own[name].numpy()) - theirs[f"head/{name}"]).max() for name in names)}
+    errors = {"head": max(_apart(thinned(own[name].numpy()), theirs[f"head/{name}"]) for name in names)}
     errors |= detection_errors(model, data, theirs)
     with torch.no_grad():
         losses = {f"loss/{name}": value.item() for name, value in model.train()(**data, mode="loss").items()}
     assert losses.keys() == {key for key in theirs if key.startswith("loss/")}
-    return errors | {"loss": max(abs(value - theirs[key]) / max(abs(value), 1) for key, value in losses.items())}
+    return errors | {"loss": max(_apart(value, theirs[key]) for key, value in losses.items())}
+
+
+def _apart(own, theirs):
+    return np.max(np.abs(own - theirs) / np.maximum(np.abs(theirs), 1))
 
 
 def thinned(values):

@@ -29,9 +29,10 @@ from tools.agreement import cases
 # The spread and the mean of a layer's outputs: enough detections, of plausible sizes. Other layers get 1 and 0.
 OUTPUTS = {
     r"(retina|conv|rtm)_cls": (1.0, -4.0),
-    r"retina_reg|rpn_reg|rtm_ang|conv_angle": (0.3, 0.0),
+    r"retina_reg|rtm_ang|conv_angle": (0.3, 0.0),
+    r"rpn_reg": (0.1, 0.0),  # proposals wholly outside the image would tie, and either might survive NMS
     r"conv_reg": (0.5, 2.5),
-    r"rtm_reg": (0.6, 1.2),
+    r"rtm_reg": (0.3, 0.7),
     r"convs_pred": (0.8, -0.5),
     r"fc_cls": (2.0, 0.0),
 }
