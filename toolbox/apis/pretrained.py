@@ -4,7 +4,8 @@ import logging
 from collections.abc import Mapping
 from typing import Any
 
-from toolbox.config import apply_overrides, differences, load_config
+from toolbox.config import apply_overrides, load_config
+from toolbox.config.overrides import value_at
 from toolbox.convert.mmdet import zoo
 from toolbox.convert.mmdet.model import import_alone, published_classes
 from toolbox.convert.mmdet.pickles import Foreign, NoWeightsError, read_foreign
@@ -14,7 +15,8 @@ from toolbox.storage import Location
 
 logger = logging.getLogger(__name__)
 
-SAME_FAMILY = ("model.type", "model.box_type", "model.backbone.type", "model.backbone.depth")
+BACKBONE = ("model.backbone.type", "model.backbone.depth")
+HEAD = ("model.head.type", "model.box_type")
 
 
 def read_any_checkpoint(location: Location) -> Checkpoint:
@@ -24,7 +26,10 @@ def read_any_checkpoint(location: Location) -> Checkpoint:
         return read_checkpoint(file)
     except ForeignCheckpointError as not_ours:
         foreign = _theirs(file, location, not_ours)
-    return import_alone(foreign, str(location), zoo.recipe_of(location)).checkpoint()
+    recipe = zoo.recipe_of(location)
+    if recipe and foreign.config and zoo.is_retrained(location, recipe):
+        recipe = None
+    return import_alone(foreign, str(location), recipe).checkpoint()
 
 
 def read_start(location: Location) -> Any:
@@ -50,17 +55,26 @@ def read_start(location: Location) -> Any:
 
 
 def suited_to_published(settings: dict[str, Any]) -> dict[str, Any]:
-    """If `load_from` is published for a recipe like this one, set what its weights need, unless the user has."""
+    """If `load_from` is a published checkpoint, set what its weights need in the parts that will take them."""
     recipe = isinstance(settings["load_from"], str) and zoo.recipe_of(settings["load_from"])
-    if not recipe or not zoo.ZOO[recipe].needs:
+    if not recipe or not isinstance(settings["model"], dict):
         return settings
-    changed = [key for key, _, _ in differences(load_config(recipe), settings)]
-    needs = {key: value for key, value in zoo.ZOO[recipe].needs.items() if not any(c.startswith(key) for c in changed)}
-    if not needs or set(changed) & set(SAME_FAMILY):
-        return settings
-    logger.info(
-        "To suit the published weights, these keys are set: %s", ", ".join(f"{k}={v}" for k, v in needs.items())
-    )
+    plain = load_config(recipe)
+
+    def as_in_recipe(*keys: str) -> bool:
+        return all(value_at(settings, key) == value_at(plain, key) for key in keys)
+
+    needs = {}
+    for key, value in zoo.ZOO[recipe].needs.items():
+        part = BACKBONE if key.startswith(("model.backbone", "model.data_preprocessor")) else HEAD
+        if not as_in_recipe(*part) or value_at(settings, key) == value:
+            continue
+        if as_in_recipe(key):
+            needs[key] = value
+        else:
+            logger.warning("The published weights have %s=%r, and this run keeps its own value.", key, value)
+    if needs:
+        logger.info("To suit the published weights: %s", ", ".join(f"{key}={value!r}" for key, value in needs.items()))
     return apply_overrides(settings, needs)
 
 

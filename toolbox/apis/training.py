@@ -14,6 +14,7 @@ from toolbox import storage
 from toolbox.apis.pretrained import read_start, suited_to_published
 from toolbox.arguments import Spec
 from toolbox.config import apply_overrides, differences, load_config
+from toolbox.config.overrides import value_at
 from toolbox.convert.mmdet import zoo
 from toolbox.engine import collectives
 from toolbox.engine.checkpoint import LAST, Checkpoint
@@ -153,9 +154,7 @@ def _with_absolute_paths(settings: dict[str, Any]) -> dict[str, Any]:
     fonts, in_dataset = "generator.fonts", ("data_root", "dict_file", "generator.words")
     keys = [f"train_dataloader.dataset.{key}" for key in (*in_dataset, fonts)]
     for key in (*keys, "val_dataloader.dataset.data_root", "load_from"):
-        value: Any = settings
-        for step in key.split("."):
-            value = value.get(step) if isinstance(value, dict) else None
+        value = value_at(settings, key)
         if isinstance(value, str) and not (key == "load_from" and zoo.is_name(value)):
             settings = apply_overrides(settings, {key: storage.absolute(value)})
         elif key.endswith(fonts) and isinstance(value, list | tuple):  # a list of words, though, holds no paths

@@ -35,7 +35,8 @@ def run(args: argparse.Namespace, show: options.Show) -> None:
     from toolbox.apis.profiling import profile
 
     settings = {name: value for name, value in vars(args).items() if name not in ("run", "json")}
-    result = profile(**settings | {"cfg_options": parse_overrides(args.cfg_options)})
+    settings["cfg_options"] = parse_overrides(args.cfg_options)
+    result = profile(**settings)
     show(json.dumps(result) if args.json else _text(result))
 
 

@@ -52,6 +52,13 @@ def apply_overrides(config: dict[str, Any], overrides: Spec) -> dict[str, Any]:
     return config
 
 
+def value_at(config: Any, key: str) -> Any:
+    """By dotted key, or None."""
+    for step in key.split("."):
+        config = config.get(step) if isinstance(config, dict) else None
+    return config
+
+
 def _set(node: Any, path: list[str], value: Any, key: str) -> Any:
     if not path:
         return merged(node, value)

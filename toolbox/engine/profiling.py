@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from toolbox.data.sampler import Share
 from toolbox.engine.optim import OptimWrapper
@@ -43,6 +44,16 @@ class Stopwatch:
         return {phase: seconds[phase] for phase in PHASES}
 
 
+class _ConvolutionClock(TorchDispatchMode):
+    seconds = 0.0
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        start, result = time.perf_counter(), func(*args, **kwargs or {})
+        if func.overloadpacket in (torch.ops.aten.convolution, torch.ops.aten.convolution_backward):
+            self.seconds += time.perf_counter() - start
+        return result
+
+
 class StepProfiler:
     """Forward is the time inside the model's parts, and loss is the rest of its pass and the loss's own gradient."""
 
@@ -57,14 +68,13 @@ class StepProfiler:
         return {phase: statistics.median(lap[phase] for lap in laps) for phase in PHASES}
 
     def convolution_share(self, loaded: Iterator[Any]) -> float | None:
-        """Of one more step, forward and backward. The kernels of a compiled model or a GPU are not told apart."""
+        """Of one more step, forward and backward. On a GPU a call returns before its work is done, so there is none."""
         if self.optimizer.device.type != "cpu":
             return None
-        with torch.autograd.profiler.profile(use_kineto=False) as profiler:
+        with _ConvolutionClock() as clock:
             self.watch.lap()
             seconds = sum(self._step(loaded).values())
-        names = ("aten::convolution", "aten::convolution_backward")
-        return sum(event.cpu_time_total for event in profiler.function_events if event.name in names) / 1e6 / seconds
+        return clock.seconds / seconds
 
     def peak_memory(self) -> int | None:
         """Bytes that a GPU has held in tensors, or that this process has held in all."""

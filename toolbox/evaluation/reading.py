@@ -64,8 +64,8 @@ class Entry:
 
 def read_predictions(path: str | Path, truth: Annotations) -> list[Detections]:
     """The detections for each image of `truth`, in float64. An image that the file leaves out has none."""
-    table = read_plain_results(Path(path), truth)
-    table = torch.from_numpy(_checked_table(path, truth) if table is None else table)
+    rows = read_plain_results(Path(path), truth)
+    table = torch.from_numpy(_checked_table(path, truth) if rows is None else rows)
     images = table[:, 0].long()
     order, counts = images.argsort(stable=True), images.bincount(minlength=len(truth)).tolist()
     columns = (column[order].split(counts) for column in (table[:, 3:], table[:, 2], table[:, 1].long()))

@@ -57,7 +57,7 @@ def test_data_pipeline_optimizer_and_schedule_are_carried_over(imported):
     config, log = imported("retinanet", changes)
 
     data = config["train_dataloader"]["dataset"]
-    assert (data["data_root"], data["split"]) == ("data/VOCdevkit", "VOC2007/trainval+VOC2012/trainval")
+    assert (data["data_root"], data["split"]) == ("data/VOCdevkit@voc", "VOC2007/trainval+VOC2012/trainval")
     assert data["pipeline"] == [
         step("ShiftBoxes", offset=(-1, -1)),
         step("Resize", interpolation="bilinear", scale=(600, 400)),
@@ -104,6 +104,10 @@ def test_the_switch_of_pipelines_becomes_a_final_stage(imported):
         ("fcos", {"test_dataloader": {"dataset": {"pipeline": [step("CLAHE")]}}}, "pipeline.0.type: CLAHE"),
         ("fcos", {"test_dataloader": None}, "test_dataloader: the config has none"),
         ("fcos", {"model": {"bbox_head": {"num_classes": "3"}}}, "num_classes: expected a whole number"),
+        ("fcos", {"model": {"bbox_head": {"strides": []}}}, "bbox_head.strides: []"),
+        ("fcos", {"model": {"bbox_head": {"regress_ranges": [[], []]}}}, "bbox_head.regress_ranges"),
+        ("fcos", {"test_dataloader": {"dataset": {"pipeline": [step("Resize", scale=[[1, 2], [3]])]}}}, "0.scale"),
+        ("fcos", {"test_dataloader": {"dataset": {"pipeline": [step("Pad", pad_val={"img": [[1]]})]}}}, "0.pad_val"),
         ("faster_rcnn", {"model": {"roi_head": {"mask_head": {"type": "FCNMaskHead"}}}}, "model.roi_head.mask_head"),
         ("retinanet", {"model": {"bbox_head": {"loss_cls": {"use_sigmoid": False}}}}, "loss_cls.use_sigmoid"),
         ("rotated_fcos", {"model": {"bbox_head": {"angle_coder": {"type": "CSLCoder"}}}}, "angle_coder.type: CSLCoder"),
@@ -123,12 +127,38 @@ def test_what_would_change_predictions_is_refused_by_name(imported, family, chan
         ({"train_dataloader": {"dataset": {"pipeline": [step("Albu", transforms=[])]}}}, "pipeline.0.type: Albu"),
         ({"custom_hooks": [step("SyncNormHook")]}, "custom_hooks.0.type: SyncNormHook"),
         ({"optim_wrapper": {"optimizer": {"type": "Lion"}}}, "optimizer.type: Lion"),
+        ({"optim_wrapper": {"paramwise_cfg": {"custom_keys": {"norm": {"decay_mult": 0}}}}}, "custom_keys.norm"),
+        ({"val_evaluator": {"metrics": [step("DOTAMetric", iou_thrs=0.75)]}}, "metrics.0.iou_thrs"),
         ({"auto_scale_lr": {"base_batch_size": 16}}, "auto_scale_lr.base_batch_size"),
     ],
 )
 def test_what_affects_only_training_is_reported(imported, changes, place):
     _, log = imported("retinanet", changes)
     assert place in log and log.count("Training will differ") == 1
+
+
+def test_other_spellings_mean_the_same(imported):
+    usual, _ = imported("retinanet")
+    anchors = {"strides": [(stride, stride) for stride in small.STRIDES]}
+    model = {"bbox_head": {"anchor_generator": anchors}, "test_cfg": {"nms": {"_delete_": True, "iou_thr": 0.3}}}
+    assert imported("retinanet", {"model": model})[0] == usual
+
+
+def test_a_class_in_place_of_a_name_does_not_cost_the_rest_of_its_section(tbx, tmp_path):
+    _, checkpoint = foreign.write(tmp_path, "fcos")
+    text = "import torch\n_base_ = 'fcos.py'\noptim_wrapper = dict(optimizer=dict(type=torch.optim.AdamW, lr=0.5))"
+    (tmp_path / "child.py").write_text(text)
+    assert tbx("import", tmp_path / "child.py", checkpoint, tmp_path / "out.pth")[0] == 0
+    assert stored(tmp_path, "out.pth")["config"]["optim_wrapper"]["optimizer"] == step("AdamW", lr=0.5)
+
+
+def test_classes_are_numbered_as_in_the_coco_file(imported, tmp_path):
+    changes = {"train_dataloader": {"dataset": {"data_root": str(tmp_path), "ann_file": "labels.json"}}}
+    assert "could not be checked" in imported("fcos", changes)[1]
+    categories = [{"id": number, "name": name} for number, name in enumerate("cdab")]
+    (tmp_path / "labels.json").write_text(json.dumps({"images": [], "annotations": [], "categories": categories}))
+    imported("fcos", changes)
+    assert stored(tmp_path, "out.pth")["facts"]["classes"] == ["c", "a", "b"]
 
 
 def test_every_tensor_is_accounted_for(imported):

@@ -16,6 +16,7 @@ from convert.mmdet import foreign
 from runs import stored
 
 import toolbox
+from toolbox.apis.pretrained import suited_to_published
 from toolbox.config import load_config, shipped_configs
 from toolbox.convert.mmdet import model, zoo
 from toolbox.convert.mmdet.class_names import COCO
@@ -92,7 +93,7 @@ def test_a_name_a_url_a_file_and_a_renamed_file_predict_alike_after_one_download
 
 
 def test_a_wrong_checksum_is_refused_and_never_cached(published, tbx, scenes, tmp_path):
-    published.write_bytes(published.read_bytes()[:-1] + b"?")
+    published.write_bytes(published.read_bytes() + b"?")
     for source in (NAME, published):
         status, _, log = tbx("predict", source, find_images(scenes)[0], "--json")
         assert status == 2 and f"its name says {published.stem[-8:]}" in log
@@ -115,6 +116,23 @@ def test_any_url_with_a_checksum_is_cached(server):
     url = f"{server.url}/{server.publish('mine', content).name}"
     assert toolbox.load(url).classes == toolbox.load(url).classes == ("a", "b", "c")
     assert len(server.requests) == 1
+
+
+def test_a_retrained_file_under_a_published_name_goes_by_its_own_config(server):
+    content = {"state_dict": foreign.weights("rtmdet"), "meta": {"cfg": small.text(small.config("rtmdet"))}}
+    file = server.publish(zoo.ZOO["rtmdet_tiny_coco"].file_name.rpartition("-")[0], content)
+    assert toolbox.load(file).classes == ("a", "b", "c")
+
+
+def test_a_backbone_gets_its_own_colours_under_any_head_unless_the_user_has_chosen(caplog):
+    def suited(name, options):
+        return suited_to_published(load_config(name, {"load_from": NAME, **options}))["model"]
+
+    other = suited("retinanet_r50_coco", {"model.data_preprocessor.pad_size_divisor": 64})
+    assert (other["backbone"]["style"], other["data_preprocessor"]["std"]) == ("caffe", (1, 1, 1))
+    assert "conv_bias" not in other["head"] and "data_preprocessor" not in suited("fcos_lite", {})
+    assert suited(NAME, {"model.backbone.style": "pytorch"})["backbone"]["style"] == "pytorch"
+    assert "keeps its own value" in caplog.text
 
 
 def test_load_from_a_name_sets_what_the_weights_need_and_resuming_keeps_it(published, scenes, tmp_path):

@@ -4,6 +4,7 @@ import posixpath
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from toolbox.arguments import check_kind
 from toolbox.convert.mmdet.class_names import BY_DATASET
 from toolbox.convert.mmdet.options import Options
 from toolbox.convert.mmdet.pipelines import pipeline
@@ -21,6 +22,7 @@ class Data(NamedTuple):
     classes: Sequence[str] | None  # as the config lists them
     usual_classes: Sequence[str] | None  # of this kind of dataset
     shifted: bool  # whether its reader takes 1 from every coordinate
+    label_file: str | None = None  # COCO labels, whose order of categories numbers the classes
     repeats: int = 1
 
 
@@ -42,9 +44,10 @@ def dataset(options: Options) -> Data:
     metainfo = options.take("metainfo", None, dict | None) or {}
     classes = metainfo.get("classes", metainfo.get("CLASSES"))
     place = _place(options, name) if options.kind(*KNOWN, instead=USE_DATA) else {}
-    return Data(
-        place, steps, [classes] if isinstance(classes, str) else classes, BY_DATASET.get(name), name in VOC_LIKE
-    )
+    listed = [classes] if isinstance(classes, str) else classes
+    check_kind(listed, Sequence[str] | None, f"{options.place}.metainfo.classes")
+    label_file = place.get("data_root") if name == "CocoDataset" else None
+    return Data(place, steps, listed, BY_DATASET.get(name), name in VOC_LIKE, label_file)
 
 
 def _place(options: Options, name: str) -> dict[str, Any]:
@@ -78,7 +81,7 @@ def _joined(members: Sequence[Data], options: Options) -> Data:
     if all(splits) and len({posixpath.dirname(str(root)) for root in roots}) == 1:
         names = [f"{posixpath.basename(str(root))}/{split}" for root, split in zip(roots, splits, strict=True)]
         return first._replace(
-            place=first.place | {"data_root": posixpath.dirname(str(roots[0])), "split": "+".join(names)}
+            place=first.place | {"data_root": f"{posixpath.dirname(str(roots[0]))}@voc", "split": "+".join(names)}
         )
     options.cannot("datasets", "datasets in different places cannot be joined. Only the first is used")
     return first
@@ -87,7 +90,13 @@ def _joined(members: Sequence[Data], options: Options) -> Data:
 def evaluator(config: Options) -> dict[str, Any]:
     """Each of our metrics reports all the figures, so this only picks the headline."""
     config.skip("test_evaluator")
-    metrics = config.parts("val_evaluator", training=True)
+    wrapped = isinstance(config.given.get("val_evaluator"), dict) and "metrics" in config.given["val_evaluator"]
+    metrics = (
+        config.part("val_evaluator", training=True).parts("metrics") if wrapped else config.parts("val_evaluator", True)
+    )
+    for metric in metrics[:1]:
+        if metric.given.get("iou_thrs") not in (None, 0.5, [0.5]):
+            metric.cannot("iou_thrs", "the headline score keeps its usual thresholds")
     for metric in metrics:
         metric.skip_rest()
     kind = metrics[0].kind("CocoMetric", "RotatedCocoMetric", "VOCMetric", "DOTAMetric") if metrics else None

@@ -70,7 +70,7 @@ def _fcos(head: Options, training: Options, rotated: bool) -> _Dense:
     training.skip_rest()  # which their FCOS does not read either
     head.expect(dcn_on_last_conv=False, cls_predictor_cfg=None)
     head.skip("scale_angle", "h_bbox_coder")
-    strides = head.take("strides", (4, 8, 16, 32, 64), Sequence[int])
+    strides = head.strides("strides", (4, 8, 16, 32, 64))
     spec = {
         "type": "FCOSHead",
         **head.carry("stacked_convs", "norm_on_bbox", feat_channels=256, centerness_on_reg=False),
@@ -82,7 +82,7 @@ def _fcos(head: Options, training: Options, rotated: bool) -> _Dense:
         "loss_centerness": parts.loss(head, "loss_centerness", SIGMOID),
     }
     usual = ((-1, 64), (64, 128), (128, 256), (256, 512), (512, 1e8))
-    ranges = head.take("regress_ranges", usual, Sequence[Sequence[float]])
+    ranges = head.numbers("regress_ranges", usual, (-1, 2))
     factor = ranges[0][-1] / strides[0] if len(ranges) > 1 else 8
     edges = [factor * stride for stride in strides[:-1]]
     if [pair[-1] for pair in ranges[:-1]] != edges or [pair[0] for pair in ranges[1:]] != edges:
@@ -105,7 +105,7 @@ def _rtmdet(head: Options, training: Options, rotated: bool) -> _Dense:
         "loss_cls": parts.class_loss(head, SIGMOID),
         "loss_bbox": _box_loss(head, ROTATED_IOU if rotated else {"type": "GIoULoss"}),
     }
-    strides = points.take("strides", kind=Sequence[int])
+    strides = points.strides("strides")
     return _Dense(spec, coding, strides, parts.assigner(training, "DynamicSoftLabelAssigner"))
 
 
@@ -130,8 +130,8 @@ def _yolo(head: Options, training: Options, testing: Options, batch_size: int) -
     head.part("bbox_coder", {"type": "YOLOBBoxCoder"}).kind("YOLOBBoxCoder")
     anchors = head.part("anchor_generator", head.take("anchor_generator"))
     anchors.kind("YOLOAnchorGenerator")
-    strides = anchors.take("strides", kind=Sequence[int])
-    if list(head.take("featmap_strides", (32, 16, 8), Sequence[int])) != list(strides):
+    strides = anchors.strides("strides")
+    if head.strides("featmap_strides", (32, 16, 8)) != strides:
         head.cannot("featmap_strides", "they differ from the anchors' strides")
     spec = {
         "type": "YOLOV3Head",

@@ -16,6 +16,7 @@ from toolbox.convert.mmdet.reading import parse_embedded, read_config
 from toolbox.convert.mmdet.translation import Translation, translate
 from toolbox.convert.mmdet.weights import accounted_for, translate_weights
 from toolbox.convert.mmdet.zoo import ZOO
+from toolbox.data.formats.coco_json import read_sections
 from toolbox.engine.recipe import Recipe
 from toolbox.errors import InputError
 
@@ -30,6 +31,7 @@ def import_mmdet(config: Path, checkpoint: Foreign, source: str, names: Path | N
     with _blaming(config):
         translation = translate(values, config.name)
         with torch.device("meta"):  # only names and shapes are needed
+            _drop_idle_multipliers(translation)
             Recipe(translation.config).check()
     classes = read_names(names, translation.num_classes, config) if names else None
     imported = _assemble(translation, checkpoint, source, classes)
@@ -61,8 +63,10 @@ def _assemble(
     translation: Translation, checkpoint: Foreign, source: str, classes: Sequence[str] | None = None
 ) -> Imported:
     count = translation.num_classes
-    lists = [classes, checkpoint.classes, *translation.class_lists]
-    classes = next((names for names in lists if names and len(names) == len(set(names)) == count), None)
+    if not classes:
+        lists = [checkpoint.classes, *translation.class_lists]
+        classes = next((names for names in lists if names and len(names) == len(set(names)) == count), None)
+        classes = classes and _as_numbered(classes, translation.label_file)
     names = list(classes or (f"class_{index}" for index in range(count)))
     with _blaming(source), torch.device("meta"):
         model: Any = Recipe(translation.config).model({"classes": names})
@@ -75,6 +79,37 @@ def _assemble(
     if not classes:
         logger.warning("The classes are called class_0 to class_%d. `tbx import --names FILE` names them.", count - 1)
     return Imported(translation.config, weights, names)
+
+
+def _as_numbered(classes: Sequence[str], label_file: str | None) -> Sequence[str]:
+    """Their CocoDataset numbers classes in the order of the file's categories, whatever order the config names."""
+    if label_file is None or len(classes) == 1 or tuple(classes) == class_names.COCO:
+        return classes
+    try:
+        categories = read_sections(Path(label_file))["categories"] if Path(label_file).is_file() else []
+        in_file = [category.name for category in categories]
+    except (InputError, OSError):
+        in_file = []
+    ordered = [name for name in in_file if name in classes]
+    if sorted(ordered) != sorted(classes):
+        logger.warning(
+            "The classes are taken to be in the order of the categories in %s, which could not be checked."
+            " If they are not, give that order to `tbx import --names FILE`.",
+            label_file,
+        )
+        return classes
+    if ordered != list(classes):
+        logger.info("The classes are in the order of %s, as MMDetection numbered them.", label_file)
+    return ordered
+
+
+def _drop_idle_multipliers(translation: Translation) -> None:
+    """mmengine passes over a custom key that matches no parameter, which we would refuse."""
+    custom = translation.config["optim_wrapper"].get("paramwise_cfg", {}).get("custom_keys") or {}
+    names = [name for name, _ in Recipe(translation.config).model({"classes": ["any"]}).named_parameters()]
+    for key in [key for key in custom if not any(key in name for name in names)]:
+        del custom[key]
+        translation.notes.append(f"optim_wrapper.paramwise_cfg.custom_keys.{key}: it matches no parameter here.")
 
 
 @contextmanager

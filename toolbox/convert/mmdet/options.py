@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from toolbox.arguments import Spec, check_kind, parameters_of
 from toolbox.errors import InputError
 
@@ -41,6 +43,25 @@ class Options:
             raise InputError(f"{self._at(key)}: the config has none.")
         check_kind(value, kind, self._at(key))
         return value
+
+    def numbers(self, key: str, default: Any, *shapes: tuple[int, ...]) -> Any:
+        """A number or nested lists of them, of one of the `shapes`, in which -1 is any length above 0."""
+        value = self.take(key, default)
+        try:
+            array = np.array(value)
+        except ValueError:
+            array = np.array(None)
+        for shape in shapes if array.dtype.kind in "iuf" and array.size else ():
+            if len(shape) == array.ndim and all(n in (-1, found) for n, found in zip(shape, array.shape, strict=True)):
+                return value
+        raise InputError(f"{self._at(key)}: {value!r:.60} is not of a form that this key takes.")
+
+    def strides(self, key: str, default: Any = REQUIRED) -> list[int]:
+        """Each may be written as a pair."""
+        pairs = np.array(self.numbers(key, default, (-1,), (-1, 2))).T.reshape(-1, len(self.given.get(key, default)))
+        if (pairs != pairs[0]).any() or pairs.min() <= 0:
+            self.cannot(key, "a stride is above 0, and the same across and down")
+        return pairs[0].tolist()
 
     def part(self, key: str, default: Any = None, training: bool = False) -> "Options":
         return Options(self.take(key, default), self._at(key), self.ledger, self.training or training)

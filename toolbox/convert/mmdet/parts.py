@@ -36,7 +36,7 @@ def anchors(options: Options) -> tuple[dict[str, Any], Sequence[int]]:
     keys = "scales", "octave_base_scale", "scales_per_octave", "center_offset"
     spec |= options.carry(*keys, *(["angle_version"] if kind == "FakeRotatedAnchorGenerator" else []))
     spec = {key: value for key, value in spec.items() if value is not None}
-    return lean(PRIORS, spec), options.take("strides", kind=Sequence[int])
+    return lean(PRIORS, spec), options.strides("strides")
 
 
 def delta_coder(options: Options, *others: str) -> Coding:
@@ -44,7 +44,7 @@ def delta_coder(options: Options, *others: str) -> Coding:
     size = {"MidpointOffsetCoder": 6, "DeltaXYWHTRBBoxCoder": 5, "DeltaXYWHTHBBoxCoder": 5}.get(str(kind), 4)
     options.expect(target_means=[0] * size, add_ctr_clamp=False)
     options.skip("use_box_type", "ctr_clamp")
-    stds = list(options.take("target_stds", [1.0] * size, Sequence[float]))
+    stds = list(options.numbers("target_stds", [1.0] * size, (size,)))
     clips = options.take("clip_border", True)
     if size == 4:
         return Coding(lean(CODERS, {"type": "DeltaXYWHBBoxCoder", "target_stds": stds}), False, clips)
@@ -72,7 +72,7 @@ def distance_coder(options: Options) -> Coding:
 
 
 def loss(head: Options, key: str, default: dict[str, Any], summed_over: int = 0) -> dict[str, Any]:
-    """`default` is theirs, and also replaces a loss that we lack. YOLO's are `summed_over` so many images."""
+    """`default` is theirs. YOLO's are `summed_over` so many images."""
     options = head.part(key, default, training=True)
     spec: dict[str, Any] = {"type": options.name()}
     weight = options.take("loss_weight", 1.0, float)
@@ -82,14 +82,24 @@ def loss(head: Options, key: str, default: dict[str, Any], summed_over: int = 0)
             "type", f"{spec['type']} becomes KLDLoss, which weights and scales the divergence in its own way"
         )
         return lean(LOSSES, {"type": "KLDLoss", "loss_weight": weight})
-    if not options.kind(*LOSS_KEYS, instead=f"{default['type']} takes its place"):
-        return loss(Options({}, head.place, head.ledger), key, default, summed_over)
+    stand_in = _stand_in(spec["type"], key, default, summed_over)
+    if not options.kind(*LOSS_KEYS, instead=f"{stand_in} takes its place"):
+        return lean(LOSSES, {"type": stand_in, "loss_weight": weight * (summed_over or 1)})
     options.skip("eps", "use_sigmoid")
     options.expect(activated=False, use_mask=False, class_weight=None, linear=False)
     if (reduction := options.take("reduction", "mean")) != ("sum" if summed_over else "mean"):
         options.cannot("reduction", f"{reduction!r} is not supported, so this loss has another scale")
     spec |= options.carry(*LOSS_KEYS[spec["type"]]) | {"loss_weight": weight * (summed_over or 1)}
     return lean(LOSSES, spec)
+
+
+def _stand_in(missing: str, key: str, default: dict[str, Any], summed_over: int) -> str:
+    """The nearest loss to one that we lack."""
+    if key == "loss_bbox" and "IoU" in missing and "IoU" not in default["type"]:
+        return "IoULoss"
+    # Over every prior of an image, a plain cross-entropy would learn only background.
+    dense = key == "loss_cls" and default.get("use_sigmoid") and not summed_over
+    return "FocalLoss" if dense else default["type"]
 
 
 def class_loss(head: Options, default: dict[str, Any], sigmoid: bool = True, summed_over: int = 0) -> dict[str, Any]:
@@ -124,7 +134,7 @@ def assigner(stage: Options, kind: str) -> dict[str, Any] | None:
         spec["match_enclosing"] = by_enclosing
     if isinstance(spec.get("neg_iou_thr"), list | tuple):
         options.cannot("neg_iou_thr", "a range is not supported, so its upper end is used")
-        spec["neg_iou_thr"] = spec["neg_iou_thr"][-1]
+        spec["neg_iou_thr"] = options.numbers("neg_iou_thr", None, (2,))[1]
     return lean(ASSIGNERS, spec)
 
 
@@ -134,7 +144,7 @@ def nms(options: Options) -> dict[str, Any]:
         settings.kind("nms", "nms_rotated")
     settings.skip("split_thr")
     settings.expect(class_agnostic=False)
-    return {"iou_threshold": settings.take("iou_threshold")}
+    return {"iou_threshold": settings.take("iou_thr" if "iou_thr" in settings.given else "iou_threshold")}
 
 
 def limit(options: Options, key: str) -> int:

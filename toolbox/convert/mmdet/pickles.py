@@ -16,7 +16,7 @@ from torch import Tensor
 from toolbox import storage
 from toolbox.errors import InputError
 
-_BUILDERS = {
+_BUILDERS: dict[tuple[str, str], Any] = {
     ("collections", "OrderedDict"): OrderedDict,
     ("torch", "Size"): torch.Size,
     ("torch._utils", "_rebuild_tensor"): torch._utils._rebuild_tensor,
@@ -72,7 +72,7 @@ def read_foreign(location: storage.Location, name: str) -> Foreign:
         raise InputError(f"{name}: {strays[0]} is not a plain tensor. Save the state dict of an unquantised model.")
 
     meta = meta if isinstance(meta, dict) else {}
-    about_data = meta.get("dataset_meta") if isinstance(meta.get("dataset_meta"), dict) else meta
+    about_data = meta["dataset_meta"] if isinstance(meta.get("dataset_meta"), dict) else meta
     classes = about_data.get("classes", about_data.get("CLASSES"))
     named = isinstance(classes, list | tuple) and all(isinstance(each, str) for each in classes)
     config = meta.get("cfg")

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from toolbox.convert.mmdet.options import Options, lean
+from toolbox.convert.mmdet.options import REQUIRED, Options, lean
 from toolbox.registry import TRANSFORMS
 
 # Loading and packing are no steps here.
@@ -43,6 +43,8 @@ def _step(options: Options) -> dict[str, Any] | None:
         return {"type": name, **options.carry(*SAME_KEYS[name])}
     if name == "RandomFlip":
         chance = options.take("prob", None, float | Sequence[float] | None) or 0
+        if isinstance(chance, Sequence) and len(set(chance)) > 1:
+            options.cannot("prob", "each direction is equally likely")
         return {"type": name, "prob": float(np.sum(chance)), **options.carry("direction")}
     if name == "RandomCrop":
         options.skip("recompute_bbox", "allow_negative_crop")
@@ -63,7 +65,7 @@ def _resize(options: Options, name: str) -> dict[str, Any]:
     spec = {"type": name, **options.carry(keep_ratio=False), "interpolation": "bilinear"}
     if name == "RandomChoiceResize":
         return spec | options.carry("scales")
-    scale = options.take("scale", kind=int | Sequence[int] | Sequence[Sequence[int]])
+    scale = options.numbers("scale", REQUIRED, (), (2,), (-1, 2))
     if np.ndim(scale) == 2:
         options.cannot("scale", f"{SCALES_IN_A_RANGE} scales, drawn for each batch, take the place of the range")
         scales = np.linspace(scale[0], scale[-1], SCALES_IN_A_RANGE).round().astype(int).tolist()
@@ -86,8 +88,8 @@ def _mixing(options: Options, name: str) -> dict[str, Any]:
 def _grey(options: Options, default: int) -> int:
     value = options.take("pad_val", default)
     value = value.get("img", 0) if isinstance(value, dict) else value
-    levels = set(value) if isinstance(value, list | tuple) else {value}
-    if len(levels) != 1 or not isinstance(level := levels.pop(), int | float):
+    levels = value if isinstance(value, list | tuple) and value else [value]
+    if not all(isinstance(level, int | float) and level == levels[0] for level in levels):
         options.cannot("pad_val", f"{value!r} is not supported, only a grey")
         return default
-    return int(level)
+    return int(levels[0])

@@ -4,8 +4,8 @@ import ast
 import importlib.util
 import os
 import re
-from contextlib import suppress
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from toolbox.config.files import parse_config, run_config, take_bases
@@ -40,11 +40,9 @@ def read_config(path: Path, embedded: str | None) -> tuple[dict[str, Any], bool]
                 fix = "" if "::" not in base else ", or put that package's folder on PYTHONPATH (it is not imported)"
                 raise InputError(f"{file}: its base {base!r} cannot be found. {RESOLVED_CONFIG}{fix}.")
         namespace = run_config(tree, str(file), inherited)
-        own = {}
-        for key in [key for key in namespace if not key.startswith("_")]:
-            with suppress(InputError):  # a module or a function, or else a value that will be missed by name
-                own[key] = plain(namespace[key], key)
-        return merged(plain(namespace["_base_"], str(file)), own)
+        data = {key: value for key, value in namespace.items() if not key.startswith("_")}
+        own = {key: _as_data(value) for key, value in data.items() if not isinstance(value, ModuleType)}
+        return merged(_as_data(namespace["_base_"]), own)
 
     return read(path.absolute(), ()), bool(missing)
 
@@ -64,6 +62,18 @@ def parse_embedded(text: str, source: str) -> dict[str, Any]:
         raise InputError(
             f"{source}: the config inside it is not plain data ({one_line(error)}). {RESOLVED_CONFIG}."
         ) from error
+
+
+def _as_data(value: Any) -> Any:
+    """A class becomes its name, and any other object its `repr`, which is refused by its key if that is read."""
+    if isinstance(value, dict):
+        return {key: _as_data(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return (tuple if isinstance(value, tuple) else list)(map(_as_data, value))
+    try:
+        return plain(value, "")
+    except InputError:
+        return getattr(value, "__name__", repr(value))
 
 
 def _locate(base: str, beside: Path) -> Path | None:

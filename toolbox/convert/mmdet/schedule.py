@@ -106,7 +106,9 @@ def hooks(config: Options) -> tuple[list[dict[str, Any]], dict[str, Any] | None]
             carried.append({"type": kind, **hook.carry(momentum=0.0002)})
         elif kind == "PipelineSwitchHook":
             switch, steps = hook.take("switch_epoch", kind=float), pipeline(hook.parts("switch_pipeline"))
-            epochs = (config.given.get("train_cfg") or {}).get("max_epochs") or 0
+            loop = config.part("train_cfg")
+            epochs = loop.take("max_epochs", None, float | None) or 0
+            loop.skip_rest()
             if switch < epochs:
                 final_stage = {"fraction": round(1 - switch / epochs, 6), "pipeline": steps}
     return carried, final_stage

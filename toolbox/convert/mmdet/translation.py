@@ -24,6 +24,7 @@ class Translation:
     num_classes: int
     class_lists: list[Sequence[str] | None]  # what the config says of their names, best first
     notes: list[str]  # how training will differ
+    label_file: str | None = None  # see `Data`
 
 
 def translate(values: dict[str, Any], file_name: str) -> Translation:
@@ -64,8 +65,12 @@ def translate(values: dict[str, Any], file_name: str) -> Translation:
     if final_stage:
         train_set["final_stage"] = final_stage | {"pipeline": shift + final_stage["pipeline"]}
     place = {key: value for key, value in validation.place.items() if key != "filter_cfg"}
-    if place.get("data_root") == train_set.get("data_root") and "split" in place:
+    if "data_root" in place and place["data_root"] == train_set.get("data_root"):
         del place["data_root"]
+        if "split" not in place:
+            ledger.notes.append("val_dataloader: it is the training data, so a tenth of that is held out in its place.")
+    if validation.pipeline != testing.pipeline:
+        ledger.notes.append("val_dataloader.dataset.pipeline: that of test_dataloader takes its place.")
     settings |= {
         "model": model,
         "train_dataloader": {"dataset": train_set},
@@ -75,7 +80,12 @@ def translate(values: dict[str, Any], file_name: str) -> Translation:
     ledger.close()
     names = [training.classes, testing.classes, training.usual_classes]
     return Translation(
-        load_config(settings), heads.strides, heads.num_classes, names, list(dict.fromkeys(ledger.notes))
+        load_config(settings),
+        heads.strides,
+        heads.num_classes,
+        names,
+        list(dict.fromkeys(ledger.notes)),
+        training.label_file,
     )
 
 
@@ -96,7 +106,7 @@ def _model(model: Options, batch_size: int) -> tuple[dict[str, Any], Heads]:
 
 def _test_data(config: Options) -> tuple[datasets.Data, datasets.Data]:
     """The data whose pipeline predicts, and the data to validate on."""
-    found = []
+    found: list[datasets.Data] = []
     for key in ("test_dataloader", "val_dataloader"):
         if loader := config.part(key, training=bool(found)):
             loader.skip_rest()

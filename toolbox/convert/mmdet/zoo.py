@@ -56,7 +56,9 @@ ZOO = {
             "mmdetection/v2.0/fcos", "fcos_center-normbbox-centeronreg-giou_r50_caffe_fpn_gn-head_1x_coco", "-0a0d75a8"
         ),
         {
-            "model.data_preprocessor": {"mean": (103.53, 116.28, 123.675), "std": (1, 1, 1), "to_bgr": True},
+            "model.data_preprocessor.mean": (103.53, 116.28, 123.675),
+            "model.data_preprocessor.std": (1, 1, 1),
+            "model.data_preprocessor.to_bgr": True,
             "model.backbone.style": "caffe",
             "model.head.conv_bias": True,
         },
@@ -83,7 +85,8 @@ ZOO = {
     "rotated_retinanet_r50_dota": Published(
         _in_folder("mmrotate/v0.1.0/rotated_retinanet", "rotated_retinanet_obb_r50_fpn_1x_dota_le90", "-c0097bc4"),
         {
-            "model.head.anchor_generator": {"ratios": [1, 0.5, 2], "angle_version": "le90"},
+            "model.head.anchor_generator.ratios": [1, 0.5, 2],
+            "model.head.anchor_generator.angle_version": "le90",
             "model.train_cfg.assigner.match_enclosing": False,
         },
         _CLIPPED,
@@ -126,6 +129,12 @@ def recipe_of(location: storage.Location) -> str | None:
         return None
     checksum = _checksum(Path(location))
     return next((recipe for recipe, published in ZOO.items() if _parts(published)["checksum"] == checksum), None)
+
+
+def is_retrained(location: storage.Location, recipe: str) -> bool:
+    """Whether the name is that of the recipe's checkpoint, but with another checksum."""
+    name, published = _NAME.fullmatch(storage.file_name(location)), _parts(ZOO[recipe])
+    return bool(name and name["stem"] == published["stem"] and name["checksum"] != published["checksum"])
 
 
 def local_copy(location: storage.Location) -> storage.Location:

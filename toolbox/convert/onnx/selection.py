@@ -1,5 +1,7 @@
 """What `Selection` and `ProposalSelection` do, with shapes that do not depend on what is found."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -24,7 +26,7 @@ def padded_detections(
         start = start + count * classes
     scores, order = best(torch.cat([scores for scores, _ in levels], 1), len(levels) * select.nms_pre)
     # Only as many as pass in the busiest image go on, so a quiet batch is quick.
-    passing = (scores > score_thr).sum(1).max().clamp(min=2).item()
+    passing: Any = (scores > score_thr).sum(1).max().clamp(min=2).item()
     torch._check(passing >= 2)
     head = torch.arange(passing)
     scores, order = scores.index_select(1, head), order.index_select(1, head)

@@ -49,7 +49,7 @@ class Mosaic(MixingTransform):
         ratios = center_ratio_range
         require(len(ratios) == 2 and 0 < ratios[0] <= ratios[1] < 2, "center_ratio_range is (low, high), within 0 to 2")
         self.resize = None if img_scale is None else Resize(img_scale)
-        self.img_scale, self.center_ratio_range, self.pad_val, self.prob = img_scale, ratios, pad_val, prob
+        self.img_scale, (self.low, self.high), self.pad_val, self.prob = img_scale, ratios, pad_val, prob
 
     def output_size(self, size: Size, rng: np.random.Generator) -> Size:
         return self._canvas(size) if rng.random() < self.prob else size
@@ -61,7 +61,7 @@ class Mosaic(MixingTransform):
         if rng.random() >= self.prob:
             return sample
         canvas = np.array(self._canvas(sample.size))
-        centre = (rng.uniform(*self.center_ratio_range, 2) * canvas / 2).astype(int)
+        centre = (rng.uniform(self.low, self.high, 2) * canvas / 2).astype(int)
         image, parts = np.empty((canvas[1], canvas[0], 3), np.uint8), []
         for number, after in enumerate(np.array([(0, 0), (1, 0), (0, 1), (1, 1)], bool)):
             part = partner() if number else sample
@@ -98,6 +98,6 @@ class MixUp(MixingTransform):
 
 
 def _with_objects_of(parts: Sequence[Sample], image: np.ndarray) -> Sample:
-    fields = {name: np.concatenate([getattr(p, name) for p in parts]) for name in ("corners", "labels", "ignored")}
+    corners, labels, ignored = map(np.concatenate, zip(*((p.corners, p.labels, p.ignored) for p in parts), strict=True))
     extras = {name: np.concatenate([part.extras[name] for part in parts]) for name in parts[0].extras}
-    return replace(parts[0], image=image, extras=extras, **fields)
+    return replace(parts[0], image=image, corners=corners, labels=labels, ignored=ignored, extras=extras)
