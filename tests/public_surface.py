@@ -17,6 +17,7 @@ MODULES = ("toolbox", "toolbox.apis", "toolbox.ops", "toolbox.structures", "tool
 ALSO_DOCUMENTED = """
     errors.ToolboxError models.samplers.Sampler models.priors.PriorGenerator evaluation.Metric data.tiling.Tiling
     data.transforms.Transform data.transforms.GeometricTransform data.dataset.Dataset
+    data.transforms.MixingTransform
     data.formats.outlines.upright_corners
 """
 

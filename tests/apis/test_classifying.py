@@ -91,6 +91,7 @@ def test_options_of_another_task_are_refused(classifier, trained, spots, tbx, tm
         (["predict", ours, image, "--tile", 64], "only a detector can predict in tiles"),
         (["test", ours, "--tile", 64], "only a detector can predict in tiles"),
         (["test", ours, "--cfg-options", "val_evaluator.type=CocoMetric"], "cannot score a ClassificationDataset"),
+        (["test", ours, "--cfg-options", "val_dataloader.dataset.type=DetectionDataset"], "is for detection, and"),
         (["predict", ours, image, "--score-thr", 0], "--score-thr is for detectors"),
         (["predict", ours, image, "--dota-submission", tmp_path / "a"], "--dota-submission is for detectors"),
         (["predict", ours, image, "--then", detector], "Name the detector first"),

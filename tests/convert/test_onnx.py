@@ -10,6 +10,7 @@ import numpy as np
 import onnx
 import pytest
 import torch
+from convert.mmdet import foreign
 from PIL import Image
 
 import toolbox
@@ -191,3 +192,10 @@ def test_a_strange_file_is_refused(export, scenes, tmp_path, tbx, change, messag
     (file := tmp_path / "strange.onnx").write_bytes(change(model) or model.SerializeToString())
     status, _, errors = tbx("predict", file, scenes / "val", "--json")
     assert status == 2 and errors.startswith(f"error: {file}: ") and message in errors
+
+
+def test_an_imported_detector_keeps_its_colours_its_scores_and_its_clipping(tmp_path, tbx):
+    many = {"model": {"test_cfg": {"max_per_img": 40}}}
+    assert tbx("import", *foreign.write(tmp_path, "fcos", many), tmp_path / "out.pth")[0] == 0
+    assert tbx("export", tmp_path / "out.pth", tmp_path / "out.onnx")[0] == 0
+    assert_agree(tmp_path / "out.pth", tmp_path / "out.onnx")

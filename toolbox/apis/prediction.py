@@ -150,7 +150,7 @@ def load(
         raise InputError(f"--margin: expected a number from 0 to 1, together with --then, got {margin}.")
     content = read_model(checkpoint)
     recipe = Recipe(stored_config(content, cfg_options))
-    model = restore_model(recipe, content, content["facts"], str(checkpoint), choose_device(device))
+    model = restore_model(recipe, content, content["facts"], str(checkpoint), choose_device(device), only_predicts=True)
     loader, classes = recipe.config["val_dataloader"], content["facts"]["classes"]
     with naming_missing_plugins(content, checkpoint):
         inference = Inference(model, Pipeline(loader["dataset"]["pipeline"]), recipe.val_batch_size())

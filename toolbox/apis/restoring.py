@@ -49,8 +49,14 @@ def _without_unknown_training_parts(spec: Any) -> Any:
 
 
 def restore_model(
-    recipe: Recipe, checkpoint: Checkpoint, facts: Mapping[str, Any], source: str, device: torch.device
+    recipe: Recipe,
+    checkpoint: Checkpoint,
+    facts: Mapping[str, Any],
+    source: str,
+    device: torch.device,
+    only_predicts: bool = False,
 ) -> Model:
+    """`only_predicts` allows a faster layout, whose rounding is not that of the run's validation."""
     if "graph" in checkpoint:
         if recipe.config["model"] != stored_config(checkpoint)["model"]:
             raise InputError(f"{source}: its model is fixed. Give these settings to `tbx export`.")
@@ -71,4 +77,4 @@ def restore_model(
     warn_of_stand_ins(checkpoint, recipe.config["model"], source)
     own = model.state_dict()  # a loss that was left out may have had tensors, such as class weights
     load_all(model, {k: v for k, v in checkpoint["state_dict"].items() if k in own or ".loss_" not in k}, source)
-    return recipe.environment.place(model, device).eval()
+    return recipe.environment.place(model, device, only_predicts).eval()

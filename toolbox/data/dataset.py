@@ -17,6 +17,9 @@ class Dataset(ABC):
     truth: Any
     """The labels, as this task's metrics take them."""
 
+    task: ClassVar[str | None] = None
+    """That of the models which it can train, or None for any."""
+
     example_facts: ClassVar[Mapping[str, Any]] = {"classes": ["object"]}
     """Made-up facts of the kind that `open_for_training` returns, to check a model's config before data is read."""
 

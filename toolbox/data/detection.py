@@ -42,6 +42,7 @@ class DetectionDataset(Dataset):
     that its own `pipeline`.
     """
 
+    task = "detection"
     truth: Annotations
 
     def __init__(

@@ -31,7 +31,7 @@ class Environment:
     def __post_init__(self) -> None:
         require(0 < (self.gpu_memory_fraction or 1) <= 1, "gpu_memory_fraction is above 0 and at most 1")
 
-    def place(self, model: Model, device: torch.device) -> Model:
+    def place(self, model: Model, device: torch.device, only_predicts: bool = False) -> Model:
         """Move `model` to `device`, and set both up for speed."""
         _keep_freed_memory()
         if device.type == "cuda":
@@ -43,7 +43,7 @@ class Environment:
                 logger.warning("SyncBN needs GPUs. Each process keeps its own batch statistics.")
             model = revert_sync_batchnorm(model)
         model.to(device)
-        if _gains_from_channels_last(device) if self.channels_last == "auto" else self.channels_last:
+        if _gains_from_channels_last(device, only_predicts) if self.channels_last == "auto" else self.channels_last:
             for layer in model.modules():
                 if isinstance(layer, nn.Conv2d):
                     layer.to(memory_format=torch.channels_last)
@@ -84,7 +84,9 @@ def fastest_dtype(device: torch.device) -> str:
     return "bfloat16" if generation >= 8 else "float16" if generation == 7 else "float32"
 
 
-def _gains_from_channels_last(device: torch.device) -> bool:
+def _gains_from_channels_last(device: torch.device, only_predicts: bool) -> bool:
+    if device.type == "cpu":
+        return only_predicts and torch.backends.mkldnn.is_available()
     return fastest_dtype(device) != "float32"
 
 

@@ -123,7 +123,14 @@ class Recipe:
     def _dataset(self, loader: Section) -> Dataset:
         if "dataset" not in loader:
             raise InputError(f"{loader.place}: it needs a 'dataset'.")
-        return build_dataset(loader["dataset"], self.config["model"])
+        dataset = build_dataset(loader["dataset"], self.config["model"])
+        task = getattr(MODELS.get(str(self.config["model"].get("type"))), "task", None)
+        if task and dataset.task not in (None, task):
+            raise InputError(
+                f"{loader.place}.dataset: {type(dataset).__name__} is for {dataset.task}, and the model for {task}."
+                " Name a dataset of the model's task, from `tbx list datasets`."
+            )
+        return dataset
 
 
 def _hook(spec: Section) -> Hook:

@@ -26,14 +26,14 @@ class Race(NamedTuple):
 RACES = {
     "bccd": Race(
         "mmdet::fcos/fcos_r50-caffe_fpn_gn-head-center-normbbox-centeronreg-giou_1x_coco.py",
-        "fcos_lite",
-        ("--train-split", "trainval", "--iters", "180"),
+        "fcos_quick",
+        ("--train-split", "trainval"),
         {"mAP": "coco/bbox_mAP", "AP50": "coco/bbox_mAP_50"},
     ),
     "ssdd": Race(
         "mmrotate::rotated_fcos/rotated-fcos-le90_r50_fpn_kld_1x_dota.py",
         "rotated_fcos_lite",
-        ("--iters", "220"),
+        ("--iters", "200"),
         {"voc07_AP50": "dota/mAP"},
     ),
 }

@@ -35,6 +35,7 @@ class ClassificationDataset(Dataset):
     is shrunk before the pipeline, so that more fit in the `cache_mb` megabytes that are kept in memory.
     """
 
+    task = "classification"
     truth: ClassLabels
 
     def __init__(

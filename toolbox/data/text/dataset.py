@@ -41,6 +41,7 @@ class TextDataset(Dataset):
     from training, and also its `data_root` and `name_pattern` unless it has its own.
     """
 
+    task = "text"
     truth: TextLabels
 
     def __init__(

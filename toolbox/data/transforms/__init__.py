@@ -1,6 +1,6 @@
 """The steps of a data pipeline. Each works for both box types."""
 
-from toolbox.data.transforms.base import GeometricTransform, Transform
+from toolbox.data.transforms.base import GeometricTransform, MixingTransform, Transform
 from toolbox.data.transforms.colour import PhotoMetricDistortion, YOLOXHSVRandomAug
 from toolbox.data.transforms.crop import RandomCrop
 from toolbox.data.transforms.letterbox import Letterbox
@@ -15,6 +15,7 @@ __all__ = [
     "GeometricTransform",
     "Letterbox",
     "MixUp",
+    "MixingTransform",
     "Mosaic",
     "Pad",
     "PhotoMetricDistortion",

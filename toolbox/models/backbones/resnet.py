@@ -4,6 +4,7 @@ import logging
 from collections.abc import Sequence
 from typing import Any, Literal, Self
 
+import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -127,11 +128,15 @@ class ResNet(nn.Module):
         self.train()
 
     def forward(self, x: Tensor) -> tuple[Tensor, ...]:
+        # Without gradients a CPU is a quarter faster with channels last. With them it gains nothing.
+        detour = bool(self.training and self.frozen and x.is_cpu and x.is_contiguous())
+        x = x.contiguous(memory_format=torch.channels_last) if detour else x
         x = self.stem(x) if self.v1d else conv_then_norm(self.conv1, self.bn1, x).relu_()
         x = F.max_pool2d(x, 3, 2, 1)
         maps = []
-        for stage in range(self.out_indices[-1] + 1):
-            maps.append(x := self.get_submodule(f"layer{stage + 1}")(x))
+        for name in (f"layer{stage + 1}" for stage in range(self.out_indices[-1] + 1)):
+            x = x.contiguous() if detour and name not in self.frozen else x
+            maps.append(x := self.get_submodule(name)(x))
         return tuple(maps[stage] for stage in self.out_indices)
 
     def train(self, mode: bool = True) -> Self:

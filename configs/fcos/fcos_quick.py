@@ -1,0 +1,16 @@
+"""A first detector in three minutes on a CPU: many cheap steps on windows, for objects under half the image."""
+
+_base_ = "fcos_lite.py"
+
+model = dict(backbone=dict(out_indices=(0, 1, 2)), neck=dict(num_outs=3))
+train_dataloader = dict(
+    dataset=dict(
+        pipeline=[
+            dict(type="RandomResize", scale=(416, 312), ratio_range=(0.85, 1.2)),
+            dict(type="RandomCrop", crop_size=(224, 192)),
+            *_base_.train_dataloader.dataset.pipeline[2:],
+        ]
+    )
+)
+train_cfg = dict(max_iters=520, val_interval=None)
+default_hooks = dict(logger=dict(interval=50), checkpoint=dict(interval=200))
