@@ -48,7 +48,7 @@ def _text(result: Mapping[str, Any]) -> str:
         lines.append(f"{PHASES[phase][0]:<20}{1000 * seconds:>9,.0f} ms{seconds / step:>7.1%}  {bar}".rstrip())
     lines += [f"{'step':<20}{1000 * step:>9,.0f} ms", ""]
     if result["convolution_share"] is not None:
-        lines.append(f"Convolutions take {result['convolution_share']:.0%} of the step.")
+        lines.append(f"Convolutions and matrix products take {result['convolution_share']:.0%} of the step.")
     lines.append(f"Reading and augmenting a batch takes one core {1000 * result['batch_seconds']:,.0f} ms.")
     if result["peak_memory_bytes"] is not None:
         lines.append(f"Peak memory: {result['peak_memory_bytes'] / 1e6:,.0f} MB.")

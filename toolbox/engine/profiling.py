@@ -19,6 +19,7 @@ from toolbox.models import Model
 from toolbox.structures import Batch
 
 PHASES = ("data", "forward", "loss", "backward", "optimizer")
+PRODUCTS = ("convolution", "convolution_backward", "mm", "addmm", "bmm")
 WARM_UP_STEPS = 3  # kernels compile, and the optimizer and the allocator take their memory
 
 
@@ -49,7 +50,7 @@ class _ConvolutionClock(TorchDispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         start, result = time.perf_counter(), func(*args, **kwargs or {})
-        if func.overloadpacket in (torch.ops.aten.convolution, torch.ops.aten.convolution_backward):
+        if func.overloadpacket.__name__ in PRODUCTS:
             self.seconds += time.perf_counter() - start
         return result
 
@@ -68,7 +69,7 @@ class StepProfiler:
         return {phase: statistics.median(lap[phase] for lap in laps) for phase in PHASES}
 
     def convolution_share(self, loaded: Iterator[Any]) -> float | None:
-        """Of one more step, forward and backward. On a GPU a call returns before its work is done, so there is none."""
+        """Of one more step, with matrix products. On a GPU a call returns before its work is done, so there is none."""
         if self.optimizer.device.type != "cpu":
             return None
         with _ConvolutionClock() as clock:

@@ -36,7 +36,7 @@ def table(*titles):
 def versus(work, ours, name, theirs, note=""):
     """`ours` and `theirs` are seconds, round by round."""
     ratios = [b / a for a, b in zip(ours, theirs, strict=True)]
-    row(work, spread(ours, " s"), name, spread(theirs, " s"), spread(ratios, "x"), note)
+    row(work, spread(ours, " s"), name, spread(theirs, " s"), spread(ratios, "x"), len(ours), note)
 
 
 def seconds(turns):
@@ -44,7 +44,7 @@ def seconds(turns):
 
 
 def comparison():
-    table("Work", "toolbox", "Other", "Its time", "Its time over ours", "Note")
+    table("Work", "toolbox", "Other", "Its time", "Its time over ours", "Rounds", "Note")
 
 
 class Bench:
@@ -66,17 +66,21 @@ class Bench:
         comparison()
         for model in inputs.CLASSES:
             work = {"model": model, "objects": OBJECTS, "device": self.device}
-            sides = {"ours": self._side("ours", "step", **work), "bare network": self._side("ours", "bare", **work)}
+            rivals = {"bare network": self._side("ours", "bare", **work)}
             if model.startswith("rotated"):
-                sides["MMRotate"] = self._side("peer", "step", **work)
+                groups = [rivals, {"MMRotate": self._side("peer", "step", **work)}]
             else:
-                sides["MMDetection"] = self._side("peer", "step", **work)
-                sides["torchvision"] = self._side("vision", "step", **work)
-            turns = alternate(sides, self.rounds)
-            ours = turns.pop("ours")
-            for name, theirs in turns.items():
-                memory = f"{ours[-1].peak_bytes / 1e9:.1f} GB against {theirs[-1].peak_bytes / 1e9:.1f}"
-                versus(f"Step of {model}", seconds(ours), name, seconds(theirs), memory)
+                peers = {
+                    "MMDetection": self._side("peer", "step", **work),
+                    "torchvision": self._side("vision", "step", **work),
+                }
+                groups = [rivals | peers]
+            for group in groups:
+                turns = alternate({"ours": self._side("ours", "step", **work)} | group, self.rounds, cold=["MMRotate"])
+                ours = turns.pop("ours")
+                for name, theirs in turns.items():
+                    memory = f"{ours[-1].peak_bytes / 1e9:.1f} GB against {theirs[-1].peak_bytes / 1e9:.1f}"
+                    versus(f"Step of {model}", seconds(ours), name, seconds(theirs), memory)
 
     def crowds(self):
         table(
@@ -87,7 +91,7 @@ class Bench:
                 n: self._side("ours", "step", model=model, objects=n, device=self.device)
                 for n in (OBJECTS, 10 * OBJECTS)
             }
-            turns = alternate(sides, self.rounds).values()
+            turns = alternate(sides, min(self.rounds, 3)).values()
             row(
                 model,
                 *(spread(seconds(each), " s") for each in turns),
@@ -100,7 +104,7 @@ class Bench:
         for name in [
             name for name, model in models.items() if "neck" in model and "test_cfg" in model and "head" in model
         ]:
-            for objects, steps in ((OBJECTS, 4 * self.rounds), (10 * OBJECTS, self.rounds)):
+            for objects, steps in ((OBJECTS, 10), (10 * OBJECTS, 3)):
                 found = json.loads(racing.tbx("profile", name, "--objects", objects, "--iters", steps, "--json")[1])
                 step, phases = found["step_seconds"], found["phase_seconds"]
                 shares = phases["data"] / step, phases["loss"] / step, (phases["data"] + phases["loss"]) / step
@@ -112,7 +116,7 @@ class Bench:
         inputs.write_coco(self.folder)
         files = {"folder": str(self.folder)}
         sides = {job: self._side("ours", job, **files) for job in ("coco", "coco_command")}
-        turns = alternate(sides | {"peer": self._side("vision", "coco", **files)}, self.rounds, warm_up=False)
+        turns = alternate(sides | {"peer": self._side("vision", "coco", **files)}, self.rounds, cold=["peer"])
         figures, alone = turns["peer"][0].value[0], [turn.value[1] for turn in turns["peer"]]
         for job, work, theirs in (
             ("coco", "COCO metrics", alone),
@@ -122,7 +126,7 @@ class Bench:
             versus(work, seconds(turns[job]), "pycocotools", theirs, f"12 figures within {apart:.0e}")
 
         sides = {"ours": self._side("ours", "rotated_ap", **files), "peer": self._side("peer", "rotated_ap")}
-        ours, theirs = alternate(sides, self.rounds, warm_up=False).values()
+        ours, theirs = alternate(sides, self.rounds, cold=["peer"]).values()
         versus(
             "Rotated AP50",
             seconds(ours),
@@ -130,8 +134,8 @@ class Bench:
             seconds(theirs),
             f"{ours[0].value:.4f} against {theirs[0].value:.4f}",
         )
-        (turns,) = alternate({"ours": self._side("ours", "help_command")}, 3 * self.rounds).values()
-        row("`tbx --help`", spread(seconds(turns), " s"), "", "", "", "")
+        (turns,) = alternate({"ours": self._side("ours", "help_command")}, self.rounds).values()
+        row("`tbx --help`", spread(seconds(turns), " s"), "", "", "", len(turns), "")
 
     def race(self):
         comparison()
@@ -173,7 +177,7 @@ def main():
     parser.add_argument("peer", type=Path, help="an environment with MMDetection, MMRotate and compiled mmcv")
     parser.add_argument("--data", type=Path, help="a folder that holds bccd/ and ssdd/")
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=7, help="at most; slow work gets fewer")
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--work-dir", type=Path, help="keeps the peer's trained models and times for the next run")
     args = parser.parse_args()
@@ -182,9 +186,7 @@ def main():
         bench = Bench(args, (args.work_dir or Path(scratch)).absolute())
         bench.folder.mkdir(parents=True, exist_ok=True)
         device = torch.cuda.get_device_name() if bench.device == "cuda" else "the CPU"
-        print(
-            f"On {device}, with {args.threads} threads. Medians of {args.rounds} rounds, with the least and the most."
-        )
+        print(f"On {device}, with {args.threads} threads. Medians over the rounds, with the least and the most.")
         for part in args.only:
             getattr(bench, part)()
 

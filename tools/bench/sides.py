@@ -10,11 +10,13 @@ import resource
 import subprocess
 import sys
 import time
+from collections import deque
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
 ROOT = Path(__file__).parents[2]
+PATIENCE = 80  # seconds after which no further round starts
 SETTLE = 0.3  # seconds for the last side's threads to stop spinning
 
 
@@ -50,11 +52,20 @@ class Side(NamedTuple):
             yield turn
 
 
-def alternate(sides, rounds, warm_up=True):
-    """For each named side, its turn in every round."""
+def alternate(sides, rounds, cold=()):
+    """For each named side, its turn in every round. Slow work gets fewer rounds, and each side goes first in turn.
+
+    A first turn is thrown away, except for the `cold` sides, which are too slow to gain from that.
+    """
     with ExitStack() as stack:
-        turns = {name: stack.enter_context(side.started()) for name, side in sides.items()}
-        results = [{name: turn() for name, turn in turns.items()} for _ in range(warm_up + rounds)][warm_up:]
+        turns = deque((name, stack.enter_context(side.started())) for name, side in sides.items())
+        for name, turn in turns:
+            if name not in cold:
+                turn()
+        results, deadline = [], time.monotonic() + PATIENCE
+        while len(results) < rounds and (len(results) < 2 or time.monotonic() < deadline):
+            results.append({name: turn() for name, turn in turns})
+            turns.rotate()
     return {name: [each[name] for each in results] for name in sides}
 
 

@@ -12,6 +12,7 @@ from toolbox.arguments import Spec, require
 from toolbox.errors import InputError, first_few
 from toolbox.models.backbones.pretrained import pretrained_source, read_weights
 from toolbox.models.layers import BATCH_NORM, conv_then_norm, keep_norms_frozen, norm_layer
+from toolbox.models.layers.conv import Conv2d
 from toolbox.registry import BACKBONES
 
 logger = logging.getLogger(__name__)
@@ -20,7 +21,7 @@ BLOCKS = {18: (2, 2, 2, 2), 34: (3, 4, 6, 3), 50: (3, 4, 6, 3), 101: (3, 4, 23, 
 
 
 def _conv(in_channels: int, out_channels: int, size: int, stride: int = 1) -> nn.Conv2d:
-    conv = nn.Conv2d(in_channels, out_channels, size, stride, size // 2, bias=False)
+    conv = Conv2d(in_channels, out_channels, size, stride, size // 2, bias=False)
     nn.init.kaiming_normal_(conv.weight, mode="fan_out", nonlinearity="relu")
     return conv
 

@@ -14,6 +14,7 @@ from toolbox.errors import InputError
 from toolbox.models.assigners import Assignment
 from toolbox.models.coders import Coder
 from toolbox.models.layers import conv_block
+from toolbox.models.layers.conv import Conv2d
 from toolbox.models.losses import FocalLoss, unreduced
 from toolbox.registry import CODERS, LOSSES
 from toolbox.structures import HORIZONTAL, ROTATED, BoxType, Targets
@@ -77,7 +78,7 @@ def tower(
 
 
 def predictor(in_channels: int, out_channels: int, bias: float = 0.0, kernel_size: int = 3) -> nn.Conv2d:
-    conv = nn.Conv2d(in_channels, out_channels, kernel_size, padding=kernel_size // 2)
+    conv = Conv2d(in_channels, out_channels, kernel_size, padding=kernel_size // 2)
     nn.init.normal_(conv.weight, std=0.01)
     assert conv.bias is not None
     nn.init.constant_(conv.bias, bias)

@@ -5,11 +5,11 @@ from typing import Any
 
 from mmcv.cnn import ConvModule, build_norm_layer
 from torch import Tensor, nn
-from torch.nn import functional as F
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from toolbox.arguments import Spec, place_of
 from toolbox.errors import InputError, did_you_mean
+from toolbox.ops.winograd import gains_from_winograd, winograd_conv
 
 BATCH_NORM = {"type": "BN"}
 RELU = {"type": "ReLU"}
@@ -22,6 +22,16 @@ Conv = Callable[..., nn.Module]
 _NORM_KEYS = ("type", "requires_grad", "eps")
 _NORMS = {"BN": ("momentum",), "SyncBN": ("momentum",), "GN": ("num_groups",)}
 _ACTIVATIONS = {"ReLU": (), "ReLU6": (), "SiLU": (), "GELU": (), "LeakyReLU": ("negative_slope",)}
+
+
+class Conv2d(nn.Conv2d):
+    """torch's, except that a CPU takes a shorter way through wide 3x3 layers."""
+
+    def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        usual = self.stride == self.dilation == self.padding == (1, 1) and self.groups == 1
+        if usual and self.padding_mode == "zeros" and gains_from_winograd(input, weight):
+            return winograd_conv(input, weight, bias)
+        return super()._conv_forward(input, weight, bias)
 
 
 def conv_block(
@@ -45,6 +55,7 @@ def conv_block(
         stride,
         padding=kernel_size // 2,
         groups=groups,
+        conv_cfg={"type": Conv2d},
         bias=bias or "auto",
         norm_cfg=norm_cfg and _checked(norm_cfg, "norm_cfg", _NORMS, _NORM_KEYS),
         act_cfg=act_cfg and _checked(act_cfg, "act_cfg", _ACTIVATIONS, ("type",)),
@@ -65,7 +76,7 @@ def conv_then_norm(conv: nn.Conv2d, norm: nn.Module, x: Tensor) -> Tensor:
         return norm(conv(x))
     scale = norm.weight * (norm.running_var + norm.eps).rsqrt()
     weight, bias = conv.weight * scale.view(-1, 1, 1, 1), norm.bias - norm.running_mean * scale
-    return F.conv2d(x, weight, bias, conv.stride, conv.padding, conv.dilation, conv.groups)
+    return conv._conv_forward(x, weight, bias)
 
 
 def keep_norms_frozen(module: nn.Module) -> None:
