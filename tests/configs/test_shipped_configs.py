@@ -95,7 +95,9 @@ YOLO_SWAPS = {
 
 
 RTMDET_SWAPS = {
-    **{name: SWAPS[name] for name in ("timm", "neck", "no-neck", "atss", "cross-entropy", "L1Loss", "IoULoss")},
+    **{name: SWAPS[name] for name in ("timm", "neck", "no-neck", "cross-entropy", "L1Loss", "IoULoss")},
+    # On two levels, its threshold can lie above every one of a small object's IoUs.
+    "atss": {"model.train_cfg.assigner": replaced(type="ATSSAssigner", match_low_quality=True)},
     "cspnext": {"model.backbone": replaced(type="CSPNeXt", deepen_factor=0.1, widen_factor=0.125)},
 }
 

@@ -222,7 +222,7 @@ def test_no_file_of_the_users_is_replaced(importing, tbx, tmp_path):
     cfg, weights, out = (tmp_path / name for name in ("m.cfg", "m.weights", "out.pth"))
     assert "ends in .pth" in tbx("import", cfg, weights, weights)[2]
     assert "replace the weights" in tbx("import", cfg, out, out)[2]
-    assert "only a Darknet .cfg" in tbx("import", weights, cfg, out)[2]
+    assert "or a Darknet .cfg" in tbx("import", weights, cfg, out)[2]
     (tmp_path / "out_config.py").write_text("mine")
     assert importing()[0] == 2
     assert (tmp_path / "out_config.py").read_text() == "mine"

@@ -122,7 +122,7 @@ def test_proposals_are_those_of_nms_within_each_level():
     levels = torch.arange(90) // 60
     for most in (10, 90):
         select = ProposalSelection(0, max_per_img=most, nms={"iou_threshold": 0.3})
-        found = select(Candidates(scores[..., None], boxes, counts), (128, 140))
+        found = select(Candidates(scores[..., None], boxes, counts), torch.tensor([[128, 140]]))
         for image in range(2):
             clipped = torchvision.ops.clip_boxes_to_image(boxes[image], (140, 128))
             kept = torchvision.ops.batched_nms(clipped, scores[image], levels, 0.3)[:most]
@@ -185,7 +185,9 @@ def test_an_object_of_no_area_leaves_the_loss_finite_where_every_roi_is_encoded(
 
 def test_proposals_that_are_not_numbers_become_padding():
     boxes = torch.tensor([[[math.nan, 0, 9, 9], [20, 20, 30, 30], [40, 40, 50, 50]]])
-    found = ProposalSelection(0)(Candidates(torch.tensor([[[0.9], [math.nan], [0.5]]]), boxes, [3]), (64, 64))
+    found = ProposalSelection(0)(
+        Candidates(torch.tensor([[[0.9], [math.nan], [0.5]]]), boxes, [3]), torch.tensor([[64, 64]])
+    )
     assert found.boxes.isfinite().all()
     assert found.boxes[found.valid].tolist() == [[40, 40, 50, 50]]
 

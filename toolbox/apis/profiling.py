@@ -21,7 +21,7 @@ from toolbox.engine.profiling import WARM_UP_STEPS, StepProfiler
 from toolbox.engine.recipe import Recipe
 from toolbox.errors import InputError
 from toolbox.storage import Location
-from toolbox.structures import ROTATED
+from toolbox.structures import ROTATED, Targets
 
 logger = logging.getLogger(__name__)
 
@@ -78,17 +78,21 @@ def _measure(recipe: Recipe, steps: int, device: torch.device) -> dict[str, Any]
         TrainBatches(dataset, stream, shares, model.size_divisor),
         StepProfiler(model, optimizer, shares),
     )
-    with closing(workers.load(batches, range(WARM_UP_STEPS + steps + 10), device)) as loaded:
-        phases, memory = profiler.phases(loaded, steps), profiler.peak_memory()
+    prefetched, steps = workers.count(device) * workers.prefetch_factor, max(steps, 2 * workers.count(device))
+    # The workers must stay as busy as in a run until the last step.
+    with closing(workers.load(batches, range(WARM_UP_STEPS + 2 * prefetched + steps + 1), device)) as loaded:
+        phases, memory = profiler.phases(loaded, steps, prefetched), profiler.peak_memory()
         convolutions = None if config["compile"] else profiler.convolution_share(loaded)
-    costs = []
-    for iteration in (0, 1, 2) * 2:
+    costs, objects = [], []
+    for iteration in range(5):
         start = time.perf_counter()
-        batches[iteration]
+        parts = batches[iteration]
         costs.append(time.perf_counter() - start)
+        objects += [int(part.targets.valid.sum()) for part in parts if isinstance(part.targets, Targets)]
     return {
         "device": str(device),
         "images": stream.batch_size,
+        "objects_per_image": sum(objects) / (len(costs) * stream.batch_size) if objects else None,
         "step_seconds": sum(phases.values()),
         "phase_seconds": phases,
         "batch_seconds": sorted(costs)[len(costs) // 2],

@@ -50,6 +50,8 @@ def _text(result: Mapping[str, Any]) -> str:
     if result["convolution_share"] is not None:
         lines.append(f"Convolutions and matrix products take {result['convolution_share']:.0%} of the step.")
     lines.append(f"Reading and augmenting a batch takes one core {1000 * result['batch_seconds']:,.0f} ms.")
+    if result["objects_per_image"] is not None:
+        lines.append(f"After that an image holds {result['objects_per_image']:,.0f} objects on average.")
     if result["peak_memory_bytes"] is not None:
         lines.append(f"Peak memory: {result['peak_memory_bytes'] / 1e6:,.0f} MB.")
     return "\n".join([*lines, f"The bottleneck is {name}. {advice}"])

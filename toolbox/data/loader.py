@@ -35,7 +35,7 @@ class Workers:
 
     def load(self, source: Any, keys: Sequence[Any], device: torch.device) -> Generator[Any, None, None]:
         """Yields `source[key]` for each key, or the `ToolboxError` that it raised. Close it to end the workers."""
-        count = min(self._count(device), len(keys))
+        count = min(self.count(device), len(keys))
         options = {
             "prefetch_factor": self.prefetch_factor,
             "multiprocessing_context": self.multiprocessing_context,
@@ -63,7 +63,7 @@ class Workers:
             for worker in workers:
                 worker.kill()
 
-    def _count(self, device: torch.device) -> int:
+    def count(self, device: torch.device) -> int:
         if self.num_workers != "auto":
             return self.num_workers
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

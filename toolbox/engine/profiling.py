@@ -62,11 +62,15 @@ class StepProfiler:
         self.model, self.optimizer, self.shares = model, optimizer, shares
         self.watch = Stopwatch(optimizer.device)
 
-    def phases(self, loaded: Iterator[Any], steps: int) -> dict[str, float]:
-        """The median seconds of each phase."""
+    def phases(self, loaded: Iterator[Any], steps: int, prefetched: int) -> dict[str, float]:
+        """The median seconds of each phase, and the mean wait for data, since workers deliver in bursts.
+
+        The batches that were `prefetched` while the model warmed up would hide that wait, so they are not timed.
+        """
         with self._watching_parts():
-            laps = [self._step(loaded) for _ in range(WARM_UP_STEPS + steps)][WARM_UP_STEPS:]
-        return {phase: statistics.median(lap[phase] for lap in laps) for phase in PHASES}
+            laps = [self._step(loaded) for _ in range(WARM_UP_STEPS + prefetched + steps)][-steps:]
+        middle = {phase: statistics.median(lap[phase] for lap in laps) for phase in PHASES}
+        return middle | {"data": statistics.fmean(lap["data"] for lap in laps)}
 
     def convolution_share(self, loaded: Iterator[Any]) -> float | None:
         """Of one more step, with matrix products. On a GPU a call returns before its work is done, so there is none."""

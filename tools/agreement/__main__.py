@@ -11,7 +11,6 @@ from pathlib import Path
 import numpy as np
 import torch
 
-import toolbox
 from toolbox.apis.importing import import_model
 from toolbox.apis.restoring import restore_model
 from toolbox.convert.mmdet.model import import_alone
@@ -38,7 +37,7 @@ def compare(folder, name):
     family, theirs = name.removeprefix("small_"), dict(np.load(folder / f"{name}.npz"))
     import_model(folder / f"{name}.py", folder / f"{name}.pth", folder / "imported.pth")
     count = sum(len(value) for key, value in theirs.items() if key.startswith("detections/"))
-    yield name, count, ours.errors_of(toolbox.load(folder / "imported.pth", "cpu").model, family, theirs)
+    yield name, count, ours.errors_of(folder / "imported.pth", family, theirs)
     if name == family and (recipe := cases.STOCK[family][2]):
         content = import_alone(read_foreign(folder / f"{name}.pth", name), name, recipe).checkpoint()
         model = restore_model(Recipe(content["config"]), content, content["facts"], name, torch.device("cpu"))

@@ -3,6 +3,7 @@
 import numpy as np
 import torch
 
+import toolbox
 from toolbox.data.collate import collate, padded_size
 from toolbox.data.sample import Sample
 from toolbox.structures import Targets, box_type_of
@@ -48,15 +49,20 @@ def detection_errors(model, data, theirs):
     return errors
 
 
-def errors_of(model, family, theirs, thinned=lambda values: values):
+def errors_of(checkpoint, family, theirs, thinned=lambda values: values):
     """The greatest difference of each kind in `LIMITS`. `thinned` is what was done to the peer's head outputs."""
+    model = toolbox.load(checkpoint, "cpu").model
     data = data_of(model, family)
     own = head_outputs(model, data, theirs)
     names = [key.removeprefix("head/") for key in theirs if key.startswith("head/") and key != "head/rois"]
     errors = {"head": max(_apart(thinned(own[name].numpy()), theirs[f"head/{name}"]) for name in names)}
     errors |= detection_errors(model, data, theirs)
+    # A predictor has another memory layout than a run.
+    model = toolbox.load(checkpoint, "cpu", cfg_options={"env_cfg.channels_last": False}).model
     with torch.no_grad():
-        losses = {f"loss/{name}": value.item() for name, value in model.train()(**data, mode="loss").items()}
+        losses = {
+            f"loss/{name}": value.item() for name, value in model.train()(**data_of(model, family), mode="loss").items()
+        }
     assert losses.keys() == {key for key in theirs if key.startswith("loss/")}
     return errors | {"loss": max(_apart(value, theirs[key]) for key, value in losses.items())}
 

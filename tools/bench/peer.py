@@ -54,9 +54,9 @@ def predict(config, weights, images, device):
     return lambda: sum(int((each.pred_instances.scores >= 0.3).sum()) for each in inference_detector(model, images))
 
 
-def rotated_ap():
+def rotated_ap(images=None):
     truth, found = [], []
-    for boxes, labels, detections, guesses, scores in inputs.rotated_images():
+    for boxes, labels, detections, guesses, scores in inputs.rotated_images()[:images]:
         truth.append({"bboxes": boxes, "labels": labels, "bboxes_ignore": boxes[:0], "labels_ignore": labels[:0]})
         rows = np.column_stack([detections, scores])
         found.append([rows[guesses == label] for label in range(15)])

@@ -128,9 +128,9 @@ def _timed(*command):
 
 
 def peer_run(name, peer, data, folder):
-    """Its seconds, scores, config and weights. A finished run in `folder` is used again."""
+    """Its seconds, scores, config and weights, and whether it is an `earlier` run that was found in `folder`."""
     result = folder / "result.json"
-    if not result.exists():
+    if not (earlier := result.exists()):
         folder.mkdir(parents=True, exist_ok=True)
         script = next(peer.glob("lib/python*/site-packages/mmdet/.mim/tools/train.py"))
         seconds, log = _timed(peer / "bin/python", script, peer_config(name, data / name, folder), "--work-dir", folder)
@@ -138,21 +138,25 @@ def peer_run(name, peer, data, folder):
             ours: float(re.findall(rf"{theirs}: ([\d.]+)", log)[-1]) for ours, theirs in RACES[name].figures.items()
         }
         result.write_text(json.dumps({"seconds": seconds, "scores": scores}))
-    return json.loads(result.read_text()) | {"config": folder / "config.py", "weights": folder / f"iter_{STEPS}.pth"}
+    return json.loads(result.read_text()) | {
+        "earlier": earlier,
+        "config": folder / "config.py",
+        "weights": folder / f"iter_{STEPS}.pth",
+    }
 
 
-def our_run(name, data, folder, seed):
-    """Like the peer's, it ends by scoring `test`, and by no earlier look at it."""
+def our_run(name, data, folder):
+    """Like the peer's, it ends by scoring `test`, and by no earlier look at it. Neither has loader workers."""
     race = RACES[name]
     shutil.rmtree(folder, ignore_errors=True)
     options = (
         "--val-split",
         "test",
-        "--seed",
-        seed,
         "--cfg-options",
         "train_cfg.val_interval=None",
         "optim_wrapper.dtype=float32",
+        "train_dataloader.num_workers=0",
+        "val_dataloader.num_workers=0",
     )
     seconds, _ = tbx("train", race.our_recipe, "--data", data / name, "--work-dir", folder, *race.our_options, *options)
     metrics = json.loads((folder / "metrics.json").read_text())

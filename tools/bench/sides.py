@@ -69,6 +69,13 @@ def alternate(sides, rounds, cold=()):
     return {name: [each[name] for each in results] for name in sides}
 
 
+def _peak_bytes():
+    """Of the GPU's tensors if the work has used one, and otherwise of the process."""
+    torch = sys.modules.get("torch")
+    on_gpu = torch and torch.cuda.is_initialized() and torch.cuda.max_memory_allocated()
+    return on_gpu or resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+
+
 def serve(module, job, arguments):
     answers = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # libraries print
@@ -78,7 +85,7 @@ def serve(module, job, arguments):
         start = time.perf_counter()
         value = work()
         seconds = time.perf_counter() - start
-        print(json.dumps([seconds, value, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024]), file=answers)
+        print(json.dumps([seconds, value, _peak_bytes()]), file=answers)
 
 
 if __name__ == "__main__":

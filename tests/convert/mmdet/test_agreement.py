@@ -3,14 +3,13 @@
 import pytest
 from convert.mmdet import foreign
 
-import toolbox
 from toolbox.apis.importing import import_model
 from tools.agreement import ours, small
 
 
 def errors_after_import(folder, family, changes=None):
     import_model(*foreign.write(folder, family, changes), folder / "out.pth")
-    return ours.errors_of(toolbox.load(folder / "out.pth").model, family, foreign.numbers(family), ours.thinned)
+    return ours.errors_of(folder / "out.pth", family, foreign.numbers(family), ours.thinned)
 
 
 @pytest.mark.parametrize("family", small.FAMILIES)

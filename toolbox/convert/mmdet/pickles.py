@@ -73,7 +73,7 @@ def read_foreign(location: storage.Location, name: str) -> Foreign:
 
     meta = meta if isinstance(meta, dict) else {}
     about_data = meta["dataset_meta"] if isinstance(meta.get("dataset_meta"), dict) else meta
-    classes = about_data.get("classes", about_data.get("CLASSES"))
+    classes: Any = about_data.get("classes", about_data.get("CLASSES"))
     named = isinstance(classes, list | tuple) and all(isinstance(each, str) for each in classes)
     config = meta.get("cfg")
     return Foreign(

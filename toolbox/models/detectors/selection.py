@@ -39,17 +39,20 @@ class Selection:
         self.nms_pre = nms_pre or 10 * max(100, self.max_per_img)
         self.iou_threshold, self.fast = call_with(_nms, nms or {}, "model.test_cfg.nms")
 
-    def __call__(self, candidates: Candidates, sizes: Tensor, score_thr: float | None = None) -> list[Detections]:
-        """`sizes` [B, 2] are the images' widths and heights."""
+    def __call__(
+        self, candidates: Candidates, sizes: Tensor | None = None, score_thr: float | None = None
+    ) -> list[Detections]:
+        """`sizes` [B, 2] are the images' widths and heights, which `clip_border` needs."""
         threshold = self.score_thr if score_thr is None else score_thr
-        return [self._select(candidates, image, size, threshold) for image, size in enumerate(sizes)]
+        each = [None] * len(candidates.scores) if sizes is None else sizes.unbind()
+        return [self._select(candidates, image, size, threshold) for image, size in enumerate(each)]
 
-    def fitted(self, boxes: Tensor, sizes: Tensor) -> tuple[Tensor, Tensor]:
+    def fitted(self, boxes: Tensor, sizes: Tensor | None) -> tuple[Tensor, Tensor]:
         """The boxes as NMS sees them, and which are large enough."""
-        boxes = within_images(boxes, sizes) if self.clip_border else boxes
+        boxes = within_images(boxes, sizes) if self.clip_border and sizes is not None else boxes
         return boxes, box_type_of(boxes).sizes(boxes).amin(-1) > self.min_bbox_size
 
-    def _select(self, candidates: Candidates, image: int, size: Tensor, threshold: float) -> Detections:
+    def _select(self, candidates: Candidates, image: int, size: Tensor | None, threshold: float) -> Detections:
         scores, num_classes = candidates.scores[image].flatten(), candidates.scores.shape[2]
         chosen, start = [], 0
         for level in scores.split([count * num_classes for count in candidates.counts]):

@@ -26,7 +26,6 @@ SOFTMAX_CROSS_ENTROPY = {"type": "CrossEntropyLoss", "use_sigmoid": False}
 L1_LOSS = {"type": "L1Loss"}
 DELTA_CODERS = {HORIZONTAL: {"type": "DeltaXYWHBBoxCoder"}, ROTATED: {"type": "DeltaXYWHTRBBoxCoder"}}
 DISTANCE_CODERS = {HORIZONTAL: {"type": "DistancePointBBoxCoder"}, ROTATED: {"type": "DistanceAnglePointCoder"}}
-FIRST_GUESS = 2.0  # strides from a point to each side of its box, before any training
 MAX_LOG_DISTANCE = 11.0  # keeps exp() finite, whatever the network predicts
 FOCAL_LOSS = {"type": "FocalLoss"}
 

@@ -20,6 +20,7 @@ from toolbox.structures import BoxType, Priors, Targets
 
 GROUP_NORM = {"type": "GN", "num_groups": 32}
 IOU_LOSS = {"type": "IoULoss"}
+FIRST_GUESS = 2.0  # strides from a point to each side, before any training
 
 
 class FCOSOutput(NamedTuple):
@@ -87,7 +88,7 @@ class FCOSHead(dense.DenseHead):
         self.conv_reg = dense.predictor(width, self.coder.code_size)
         if self.has_distances:
             # Boxes start at a size that suits their level. At size 0, overlap losses have no gradient.
-            starts = [dense.FIRST_GUESS if norm_on_bbox else math.log(dense.FIRST_GUESS * s) for s in strides]
+            starts = [FIRST_GUESS if norm_on_bbox else math.log(FIRST_GUESS * s) for s in strides]
             nn.init.constant_(self.conv_reg.get_parameter("bias")[:4], starts[0])
             self.scales = nn.ModuleList(Scale(start / starts[0]) for start in starts)
 

@@ -1,7 +1,6 @@
 """The head of RTMDet and RTMDet-R (Lyu et al., 2022)."""
 
 import copy
-import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -94,9 +93,9 @@ class RTMDetHead(dense.DenseHead):
             width = feat_channels or width
         self.rtm_cls = nn.ModuleList(dense.predictor(width, num_classes, dense.RARE, pred_kernel_size) for _ in strides)
         self.rtm_reg = nn.ModuleList(dense.predictor(width, self.coder.code_size, 0, pred_kernel_size) for _ in strides)
-        for layer in self.rtm_reg if self.has_distances else ():  # at size 0, overlap losses have no gradient
-            start = math.log(dense.FIRST_GUESS) if exp_on_reg else dense.FIRST_GUESS
-            nn.init.constant_(layer.get_parameter("bias")[:4], start)
+        # Boxes start a stride from each point. A larger start would leave small objects an IoU too low to learn from.
+        for layer in self.rtm_reg if self.has_distances and not exp_on_reg else ():
+            nn.init.ones_(layer.get_parameter("bias")[:4])
 
     def forward(self, maps: Sequence[Tensor]) -> RTMDetOutput:
         logits = [layer(x) for layer, x in zip(self.rtm_cls, self.cls_convs(maps), strict=True)]
