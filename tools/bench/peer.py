@@ -50,6 +50,7 @@ def step(model, objects, device):
 
 
 def predict(config, weights, images, device):
+    mmdet.utils.register_all_modules()
     model = init_detector(config, weights, palette="random", device=device)
     return lambda: sum(int((each.pred_instances.scores >= 0.3).sum()) for each in inference_detector(model, images))
 

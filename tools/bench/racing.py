@@ -33,7 +33,7 @@ RACES = {
     "ssdd": Race(
         "mmrotate::rotated_fcos/rotated-fcos-le90_r50_fpn_kld_1x_dota.py",
         "rotated_fcos_lite",
-        ("--iters", "200"),
+        ("--iters", "230"),
         {"voc07_AP50": "dota/mAP"},
     ),
 }
@@ -146,7 +146,7 @@ def peer_run(name, peer, data, folder):
 
 
 def our_run(name, data, folder):
-    """Like the peer's, it ends by scoring `test`, and by no earlier look at it. Neither has loader workers."""
+    """Like the peer's, it ends by scoring `test`, and by no earlier look at it. Neither has workers or a report."""
     race = RACES[name]
     shutil.rmtree(folder, ignore_errors=True)
     options = (
@@ -154,6 +154,7 @@ def our_run(name, data, folder):
         "test",
         "--cfg-options",
         "train_cfg.val_interval=None",
+        "default_hooks.visualization=None",
         "optim_wrapper.dtype=float32",
         "train_dataloader.num_workers=0",
         "val_dataloader.num_workers=0",
