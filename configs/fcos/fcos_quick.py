@@ -12,5 +12,5 @@ train_dataloader = dict(
         ]
     )
 )
-train_cfg = dict(max_iters=580, val_interval=None)
+train_cfg = dict(max_iters=550, val_interval=None)
 default_hooks = dict(logger=dict(interval=50), checkpoint=dict(interval=200))

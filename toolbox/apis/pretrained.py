@@ -87,4 +87,5 @@ def _theirs(file: Location, location: Location, not_ours: ForeignCheckpointError
 
 def _looks_foreign(content: Any) -> bool:
     weights = content.get("state_dict", content) if isinstance(content, Mapping) else None
-    return isinstance(weights, Mapping) and any("bbox_head." in str(name) for name in weights)
+    ours = isinstance(content, Mapping) and "format_version" in content
+    return not ours and isinstance(weights, Mapping) and any("bbox_head." in str(name) for name in weights)

@@ -74,10 +74,8 @@ def _measure(recipe: Recipe, steps: int, device: torch.device) -> dict[str, Any]
 
     stream = SampleStream(dataset.groups(), config["global_batch_size"], seed=0)
     shares = divide_batch(stream.batch_size, 1, 0, config["max_batch_per_device"])
-    batches, profiler = (
-        TrainBatches(dataset, stream, shares, model.size_divisor),
-        StepProfiler(model, optimizer, shares),
-    )
+    batches = TrainBatches(dataset, stream, shares, model.size_divisor)
+    profiler = StepProfiler(model, optimizer, shares)
     prefetched, steps = workers.count(device) * workers.prefetch_factor, max(steps, 2 * workers.count(device))
     # The workers must stay as busy as in a run until the last step.
     with closing(workers.load(batches, range(WARM_UP_STEPS + 2 * prefetched + steps + 1), device)) as loaded:

@@ -1,6 +1,8 @@
 """The `tbx` command. Each subcommand is a module with `add_arguments` and `run`, and imports torch only in `run`."""
 
 import argparse
+import atexit
+import gc
 import os
 import sys
 import threading
@@ -15,6 +17,9 @@ from toolbox.errors import InputError, ToolboxError, one_line
 from toolbox.logs import logging_to_console, printable
 
 COMMANDS = (demo, train, test, predict, eval, data, import_, export, profile, list, config, plugin)
+
+# Otherwise Python ends by searching all of torch's objects for cycles, which takes about a second.
+atexit.register(gc.freeze)
 
 OPENCV_FIX = (
     "OpenCV cannot load a system library that only its windows need. Replace it with the headless build:"

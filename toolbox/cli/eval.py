@@ -1,6 +1,7 @@
 """Score a file of predictions against labels. It needs no images, except to size YOLO's boxes."""
 
 import argparse
+import gc
 import json
 
 from toolbox import storage
@@ -17,6 +18,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace, show: options.Show) -> None:
+    gc.disable()  # it would go through millions of rows again and again, and they hold no cycles
+    try:
+        _score(args, show)
+    finally:
+        gc.enable()
+
+
+def _score(args: argparse.Namespace, show: options.Show) -> None:
     from toolbox.data.checks.boxes import boxes_in_fractions, images_with
     from toolbox.data.splits import read_split
     from toolbox.evaluation import CocoMetric, metrics_table, read_predictions

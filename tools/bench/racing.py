@@ -74,7 +74,7 @@ def peer_config(name, data, folder):
         metric = {"type": "DOTAMetric"}
 
     read, resize = (
-        {"type": "mmdet.LoadImageFromFile"},
+        {"type": "LoadImageFromFile"},
         {"type": "mmdet.Resize", "scale": (416, 320), "keep_ratio": True},
     )
     flip = {"type": "mmdet.RandomFlip", "prob": 0.75, "direction": ["horizontal", "vertical", "diagonal"]}
