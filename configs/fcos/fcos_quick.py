@@ -1,4 +1,4 @@
-"""A first detector in three minutes on a CPU: many cheap steps on windows, for objects under half the image."""
+"""A first detector in a few minutes on a CPU: many cheap steps on windows, for objects under half the image."""
 
 _base_ = "fcos_lite.py"
 
@@ -12,5 +12,5 @@ train_dataloader = dict(
         ]
     )
 )
-train_cfg = dict(max_iters=550, val_interval=None)
+train_cfg = dict(max_iters=580, val_interval=None)
 default_hooks = dict(logger=dict(interval=50), checkpoint=dict(interval=200))
