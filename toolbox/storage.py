@@ -141,7 +141,7 @@ def local_file(location: Location, what: str) -> Path:
         if not is_url(where):
             Path(where).open("rb").close()
             return Path(where)
-        path = cache_folder("files", where) / where.partition("?")[0].rpartition("/")[2]
+        path = cache_folder("files", where) / file_name(where)
         write_atomically(path, read_bytes(where))
         return path
     except OSError as error:

@@ -12,13 +12,18 @@ from toolbox.models import Model
 logger = logging.getLogger(__name__)
 
 
+def misfits(weights: Mapping[str, Tensor], own: Mapping[str, Tensor]) -> tuple[list[str], list[str], list[str]]:
+    """The names that only a model's `own` tensors have, those that only `weights` have, and those of another shape."""
+    return (
+        [name for name in own if name not in weights],
+        [name for name in weights if name not in own],
+        [name for name in own if name in weights and getattr(weights[name], "shape", None) != own[name].shape],
+    )
+
+
 def load_all(model: Model, weights: Mapping[str, Tensor], source: str) -> None:
-    own = model.state_dict()
-    problems = {
-        "missing": [name for name in own if name not in weights],
-        "not in the model": [name for name in weights if name not in own],
-        "of another shape": [n for n in own if n in weights and getattr(weights[n], "shape", None) != own[n].shape],
-    }
+    missing, extra, reshaped = misfits(weights, model.state_dict())
+    problems = {"missing": missing, "not in the model": extra, "of another shape": reshaped}
     if any(problems.values()):
         details = "; ".join(f"{kind}: {first_few(names, 3)}" for kind, names in problems.items() if names)
         raise InputError(

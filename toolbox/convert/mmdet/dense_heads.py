@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from toolbox.convert.mmdet import parts
-from toolbox.convert.mmdet.options import Options, lean
-from toolbox.convert.mmdet.trunks import BATCH_NORM, LEAKY_RELU, RTMDET_NORM, SILU, layers
+from toolbox.convert.mmdet.options import REQUIRED, Options, lean
+from toolbox.convert.mmdet.trunks import RTMDET_NORM, layers
+from toolbox.models.layers import BATCH_NORM, LEAKY_RELU, SILU
 from toolbox.registry import ASSIGNERS, HEADS
 
 SIGMOID = {"type": "CrossEntropyLoss", "use_sigmoid": True}
@@ -50,7 +51,7 @@ def single_stage(model: Options, batch_size: int) -> Heads:
 
 
 def _retina(head: Options, training: Options) -> _Dense:
-    anchors, strides = parts.anchors(head.part("anchor_generator", head.take("anchor_generator")))
+    anchors, strides = parts.anchors(head.part("anchor_generator", REQUIRED))
     coding = parts.delta_coder(head.part("bbox_coder", DELTAS), "DeltaXYWHTRBBoxCoder")
     head.skip("reg_decoded_bbox")  # each of our losses knows what it compares
     spec = {
@@ -92,7 +93,7 @@ def _fcos(head: Options, training: Options, rotated: bool) -> _Dense:
 
 
 def _rtmdet(head: Options, training: Options, rotated: bool) -> _Dense:
-    coding, points = _distances(head, rotated), head.part("anchor_generator", head.take("anchor_generator"))
+    coding, points = _distances(head, rotated), head.part("anchor_generator", REQUIRED)
     points.kind("MlvlPointGenerator")
     head.expect(share_conv=True, use_depthwise=False, scale_angle=False)
     if head.take("with_objectness", True):
@@ -128,7 +129,7 @@ def _box_loss(head: Options, default: dict[str, Any]) -> dict[str, Any]:
 
 def _yolo(head: Options, training: Options, testing: Options, batch_size: int) -> _Dense:
     head.part("bbox_coder", {"type": "YOLOBBoxCoder"}).kind("YOLOBBoxCoder")
-    anchors = head.part("anchor_generator", head.take("anchor_generator"))
+    anchors = head.part("anchor_generator", REQUIRED)
     anchors.kind("YOLOAnchorGenerator")
     strides = anchors.strides("strides")
     if head.strides("featmap_strides", (32, 16, 8)) != strides:

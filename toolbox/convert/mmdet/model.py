@@ -105,7 +105,9 @@ def _as_numbered(classes: Sequence[str], label_file: str | None) -> Sequence[str
 
 def _drop_idle_multipliers(translation: Translation) -> None:
     """mmengine passes over a custom key that matches no parameter, which we would refuse."""
-    custom = translation.config["optim_wrapper"].get("paramwise_cfg", {}).get("custom_keys") or {}
+    custom = translation.config["optim_wrapper"].get("paramwise_cfg", {}).get("custom_keys")
+    if not custom:
+        return
     names = [name for name, _ in Recipe(translation.config).model({"classes": ["any"]}).named_parameters()]
     for key in [key for key in custom if not any(key in name for name in names)]:
         del custom[key]

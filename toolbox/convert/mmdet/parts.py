@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from toolbox.convert.mmdet.options import Options, lean
+from toolbox.convert.mmdet.options import REQUIRED, Options, lean
 from toolbox.registry import ASSIGNERS, CODERS, LOSSES, PRIORS
 
 NO_LIMIT = 100_000
@@ -139,7 +139,7 @@ def assigner(stage: Options, kind: str) -> dict[str, Any] | None:
 
 
 def nms(options: Options) -> dict[str, Any]:
-    settings = options.part("nms", options.take("nms"))
+    settings = options.part("nms", REQUIRED)
     if "type" in settings.given:
         settings.kind("nms", "nms_rotated")
     settings.skip("split_thr")

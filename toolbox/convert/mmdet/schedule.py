@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from toolbox.convert.mmdet.options import Options
+from toolbox.convert.mmdet.options import REQUIRED, Options
 from toolbox.convert.mmdet.pipelines import pipeline
 from toolbox.engine.optim.schedule import LENGTHS
 
@@ -68,7 +68,7 @@ def _optimizer(wrapper: Options) -> dict[str, Any]:
     if "type" in wrapper.given:
         wrapper.kind("OptimWrapper", "AmpOptimWrapper", instead="OptimWrapper takes its place")
     wrapper.skip("loss_scale", "dtype")  # precision follows the device
-    optimizer = wrapper.part("optimizer", wrapper.take("optimizer"))
+    optimizer = wrapper.part("optimizer", REQUIRED)
     kind = optimizer.kind("SGD", "Adam", "AdamW", "RMSprop", instead="AdamW at a rate of 0.0001 takes its place")
     spec: dict[str, Any] = {"optimizer": {"type": kind, **optimizer.carry(*optimizer.unread)}}
     if kind is None:

@@ -7,7 +7,7 @@ from typing import Any
 from toolbox.config import load_config
 from toolbox.convert.mmdet import datasets, schedule, trunks
 from toolbox.convert.mmdet.dense_heads import Heads, single_stage
-from toolbox.convert.mmdet.options import Ledger, Options
+from toolbox.convert.mmdet.options import REQUIRED, Ledger, Options
 from toolbox.convert.mmdet.two_stage import two_stage
 from toolbox.errors import InputError
 
@@ -38,7 +38,7 @@ def translate(values: dict[str, Any], file_name: str) -> Translation:
     config.skip_rest()  # a name at the top that is no key is a variable
     loader = config.part("train_dataloader", training=True)
     batch_size = loader.take("batch_size", 1, int)
-    model, heads = _model(config.part("model", config.take("model")), batch_size)
+    model, heads = _model(config.part("model", REQUIRED), batch_size)
 
     testing, validation = _test_data(config)
     training = datasets.dataset(loader.part("dataset")) if loader else testing
@@ -92,9 +92,9 @@ def translate(values: dict[str, Any], file_name: str) -> Translation:
 def _model(model: Options, batch_size: int) -> tuple[dict[str, Any], Heads]:
     kind = model.kind(*ONE_STAGE, "FasterRCNN")
     model.skip("use_syncbn")
-    backbone, neck = (model.part(key, model.take(key)) for key in ("backbone", "neck"))
+    backbone, neck = (model.part(key, REQUIRED) for key in ("backbone", "neck"))
     trunk = {"backbone": trunks.backbone(backbone), "neck": trunks.neck(neck)}
-    preprocessor = model.part("data_preprocessor", model.take("data_preprocessor"))
+    preprocessor = model.part("data_preprocessor", REQUIRED)
     heads = two_stage(model) if kind == "FasterRCNN" else single_stage(model, batch_size)
     spec = {
         "type": kind,
@@ -110,7 +110,7 @@ def _test_data(config: Options) -> tuple[datasets.Data, datasets.Data]:
     for key in ("test_dataloader", "val_dataloader"):
         if loader := config.part(key, training=bool(found)):
             loader.skip_rest()
-            found.append(datasets.dataset(loader.part("dataset", loader.take("dataset"))))
+            found.append(datasets.dataset(loader.part("dataset", REQUIRED)))
     if not found:
         raise InputError("test_dataloader: the config has none, so it does not say how images are resized.")
     return found[0], found[-1]

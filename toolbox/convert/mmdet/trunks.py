@@ -4,12 +4,10 @@ from typing import Any
 
 from toolbox.arguments import Spec
 from toolbox.convert.mmdet.options import Options, lean
+from toolbox.models.layers import BATCH_NORM, LEAKY_RELU, SILU
 from toolbox.registry import BACKBONES, NECKS
 
-BATCH_NORM = {"type": "BN"}
 RTMDET_NORM = {"type": "BN", "momentum": 0.03, "eps": 0.001}
-LEAKY_RELU = {"type": "LeakyReLU", "negative_slope": 0.1}
-SILU = {"type": "SiLU"}
 
 
 def preprocessor(options: Options, can_fit_any_size: bool) -> dict[str, Any]:

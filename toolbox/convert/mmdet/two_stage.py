@@ -5,7 +5,7 @@ from typing import Any
 
 from toolbox.convert.mmdet import parts
 from toolbox.convert.mmdet.dense_heads import DELTAS, SIGMOID, SMOOTH_L1, Heads
-from toolbox.convert.mmdet.options import Options, lean
+from toolbox.convert.mmdet.options import REQUIRED, Options, lean
 from toolbox.registry import HEADS, ROI_EXTRACTORS, SAMPLERS
 
 ROI_DELTAS = DELTAS | {"target_stds": (0.1, 0.1, 0.2, 0.2)}
@@ -50,7 +50,7 @@ def _rpn(head: Options) -> tuple[dict[str, Any], Sequence[int], bool]:
     head.kind("RPNHead", "OrientedRPNHead")
     head.skip("in_channels", "reg_decoded_bbox")
     head.expect(num_classes=1, num_convs=1)
-    anchors, strides = parts.anchors(head.part("anchor_generator", head.take("anchor_generator")))
+    anchors, strides = parts.anchors(head.part("anchor_generator", REQUIRED))
     coding = parts.delta_coder(head.part("bbox_coder", DELTAS), "DeltaXYWHHBBoxCoder", "MidpointOffsetCoder")
     if not (coding.rotated or coding.clips):
         head.cannot("bbox_coder.clip_border", "only True is supported")

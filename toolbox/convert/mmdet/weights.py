@@ -6,6 +6,7 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor
 
+from toolbox.engine.weights import misfits
 from toolbox.errors import InputError, first_few
 
 RENAMED = (
@@ -62,11 +63,8 @@ def _split_branch(weights: dict[str, Tensor]) -> None:
 def accounted_for(weights: Mapping[str, Tensor], own: Mapping[str, Tensor], source: str) -> dict[str, Tensor]:
     """`weights` in the order of the model's `own`, if they are exactly those. Old files lack the norms' counters."""
     weights = {name: torch.tensor(0) for name in own if name.endswith("num_batches_tracked")} | dict(weights)
-    problems = {
-        "missing": [name for name in own if name not in weights],
-        "left over": [name for name in weights if name not in own],
-        "of another shape": [name for name in own if name in weights and weights[name].shape != own[name].shape],
-    }
+    missing, extra, reshaped = misfits(weights, own)
+    problems = {"missing": missing, "left over": extra, "of another shape": reshaped}
     if any(problems.values()):
         details = "; ".join(f"{len(names)} {kind}: {first_few(names, 3)}" for kind, names in problems.items() if names)
         raise InputError(f"{source}: its tensors do not fit the config ({details}). Give the config of its own run.")

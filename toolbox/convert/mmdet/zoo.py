@@ -8,7 +8,7 @@ import re
 import urllib.request
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any
 
 from toolbox import storage
@@ -30,7 +30,7 @@ class Published:
 
     @property
     def file_name(self) -> str:
-        return PurePosixPath(self.path).name
+        return storage.file_name(self.path)
 
 
 def _in_folder(release: str, folder: str, ending: str) -> str:
@@ -122,13 +122,11 @@ def recipe_of(location: storage.Location) -> str | None:
     if is_name(location):
         return str(location)
     name = _NAME.fullmatch(storage.file_name(location))
-    for recipe, published in ZOO.items():
-        if name and name["stem"] == _parts(published)["stem"]:
-            return recipe
+    if name and (recipe := _recipe_with("stem", name["stem"])):
+        return recipe
     if storage.is_url(location) or not os.path.isfile(location):
         return None
-    checksum = _checksum(Path(location))
-    return next((recipe for recipe, published in ZOO.items() if _parts(published)["checksum"] == checksum), None)
+    return _recipe_with("checksum", _checksum(Path(location)))
 
 
 def is_retrained(location: storage.Location, recipe: str) -> bool:
@@ -141,9 +139,8 @@ def local_copy(location: storage.Location) -> storage.Location:
     """A published checkpoint is checked, and downloaded once. Any other `location` is returned as it is."""
     where = url_of(str(location)) if is_name(location) else str(location)
     name, on_the_web = _NAME.fullmatch(storage.file_name(where)), where.startswith(("http://", "https://"))
-    in_the_zoo = name and any(name["stem"] == _parts(published)["stem"] for published in ZOO.values())
-    # Elsewhere, eight digits are more likely a date.
-    if not name or not (in_the_zoo or (on_the_web and not name["checksum"].isdecimal())):
+    # Outside the zoo, eight digits are more likely a date.
+    if not name or not (_recipe_with("stem", name["stem"]) or (on_the_web and not name["checksum"].isdecimal())):
         return location
     if not on_the_web:
         file = storage.local_file(where, "the checkpoint's name")
@@ -181,6 +178,11 @@ def _verify(found: str, wanted: str, where: str) -> None:
 def _checksum(file: Path) -> str:
     with file.open("rb") as opened:
         return hashlib.file_digest(opened, "sha256").hexdigest()[:8]
+
+
+def _recipe_with(part: str, value: str) -> str | None:
+    """The recipe whose published file has `value` as this `part` of its name."""
+    return next((recipe for recipe, published in ZOO.items() if _parts(published)[part] == value), None)
 
 
 def _parts(published: Published) -> re.Match[str]:

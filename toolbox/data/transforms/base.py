@@ -51,7 +51,9 @@ class GeometricTransform(Transform):
         return self.geometry(sample.size, rng)
 
     def warp(self, image: np.ndarray, matrix: np.ndarray, size: Size) -> np.ndarray:
-        return warp_affine(image, matrix, size)
+        # OpenCV puts the centre of pixel i at i, where we have it at i + 0.5.
+        on_indices = translation(-0.5, -0.5) @ matrix @ translation(0.5, 0.5)
+        return cv2.warpAffine(image, on_indices[:2], size, flags=cv2.INTER_LINEAR, borderValue=FILL)
 
     def output_size(self, size: Size, rng: np.random.Generator) -> Size:
         return self.geometry(size, rng)[1]
@@ -71,12 +73,6 @@ class GeometricTransform(Transform):
         corners, visible = clip_objects(corners, moved.size)
         trimmed = replace(moved, corners=corners, ignored=sample.ignored | (visible < self.ignore_below))
         return trimmed.keep_objects((visible >= self.drop_below) & (visible > 0))
-
-
-def warp_affine(image: np.ndarray, matrix: np.ndarray, size: Size, border: int = cv2.BORDER_CONSTANT) -> np.ndarray:
-    # OpenCV puts the centre of pixel i at i, where we have it at i + 0.5.
-    on_indices = translation(-0.5, -0.5) @ matrix @ translation(0.5, 0.5)
-    return cv2.warpAffine(image, on_indices[:2], size, flags=cv2.INTER_LINEAR, borderMode=border, borderValue=FILL)
 
 
 def translation(x: float, y: float) -> np.ndarray:
