@@ -1,5 +1,6 @@
 import json
 import signal
+import sys
 
 import pytest
 from runs import TINY, as_flags, finish, probes, recorded, start_ranks, stored  # noqa: F401
@@ -83,6 +84,29 @@ def test_a_hung_rank_ends_the_job_after_the_timeout(scenes, tmp_path):
     finally:
         frozen.kill()
         frozen.communicate()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="threads are listed in /proc")
+@pytest.mark.parametrize(
+    ("disturbance", "options", "status"),
+    [
+        (None, {}, 0),
+        ("SIGTERM", {}, 1),
+        ("SIGKILL", {}, 1),
+        (None, {"load_from": "absent.pth"}, 2),
+    ],
+    ids=["finished", "stopped", "peer lost", "bad input"],
+)
+def test_no_thread_of_the_process_group_outlives_a_run(scenes, tmp_path, disturbance, options, status):
+    """One that frees a tensor while Python exits aborts the process."""
+    hooks = [{"type": "ThreadsLeft", "path": str(tmp_path / "threads")}]
+    hooks += [{"type": "Disturb", "at": 1, "signal": disturbance, "rank": 1}] if disturbance else []
+    flags = as_flags({"custom_hooks": hooks, "default_hooks.visualization": None} | options)
+    first, second = start_ranks(2, TINY, "--data", scenes, "--work-dir", tmp_path / "run", "--iters", 4, *flags)
+    finish(first, status=status)
+    finish(second, status=None)
+    (names,) = recorded(tmp_path / "threads")
+    assert names and not [name for name in names if "gloo" in name or "tcpstore" in name]
 
 
 def test_empty_images_frozen_stages_and_an_idle_process_change_nothing(tmp_path):

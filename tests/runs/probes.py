@@ -1,5 +1,6 @@
 """Parts that let tests watch a run, or break it."""
 
+import atexit
 import json
 import os
 import signal
@@ -43,6 +44,18 @@ class Record(Hook):
         }
         with open(f"{self.path}.{runner.rank}", "a") as file:
             print(json.dumps(line), file=file)
+
+
+@HOOKS.register_module()
+class ThreadsLeft(Hook):
+    """Writes the names of the threads that are alive when Python starts to exit to `path`.RANK."""
+
+    def __init__(self, path):
+        def write():
+            names = [file.read_text().strip() for file in Path("/proc/self/task").glob("*/comm")]
+            Path(f"{path}.{os.environ['RANK']}").write_text(json.dumps(names))
+
+        atexit.register(write)
 
 
 class Crash(Exception):

@@ -1,9 +1,11 @@
 """Joins the processes that torchrun or Slurm started into one group."""
 
+import gc
 import os
 import re
 import socket
 import sys
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -53,6 +55,7 @@ def process_group(launcher: str, device_name: str | None, settings: GroupSetting
     except RuntimeError as error:
         if not (isinstance(error, dist.DistError) or re.search("gloo|NCCL", str(error), re.IGNORECASE)):
             raise
+        traceback.clear_frames(error.__traceback__)  # they hold the group
         cause = re.sub(r"^\[.*?\] *", "", one_line(error)).partition(". ")[0]
         raise ToolboxError(
             f"Rank {os.environ['RANK']} lost contact with another process ({cause}), which has died or hung."
@@ -60,7 +63,7 @@ def process_group(launcher: str, device_name: str | None, settings: GroupSetting
         ) from error
     finally:
         if dist.is_initialized():
-            dist.destroy_process_group()
+            _leave()
 
 
 def slurm_environment(env: dict[str, str]) -> dict[str, str]:
@@ -98,3 +101,12 @@ def _join(device: torch.device, settings: GroupSettings) -> None:
     # gloo stays beside NCCL, so that processes can agree on things without waiting for their GPUs.
     backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" and settings.backend != "gloo" else "gloo"
     dist.init_process_group(backend, timeout=timeout, store=store, rank=rank, world_size=size)
+
+
+def _leave() -> None:
+    """gloo's threads end only with the last reference to the group. One that is busy when Python exits aborts it.
+
+    DDP's reference goes first: as the last, it would wait for those threads while holding the lock that they need.
+    """
+    gc.collect()
+    dist.destroy_process_group()

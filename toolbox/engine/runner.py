@@ -116,18 +116,7 @@ class Runner(mmengine.runner.Runner):
 
     def wrap_model(self, model_wrapper_cfg: Any, model: nn.Module) -> nn.Module:
         compile_parts(model, self.recipe.config["compile"])
-        if self.world_size == 1:
-            return model
-        collectives.copy_buffers_from_rank_zero(model)
-        # Buffers need no exchange at each step. torch 2.11 has the older name for saying so.
-        known = inspect.signature(DistributedDataParallel).parameters
-        no_sync: dict[str, Any] = {
-            "forward_sync_buffers" if "forward_sync_buffers" in known else "broadcast_buffers": False
-        }
-        find_unused = self.recipe.environment.find_unused_parameters
-        return DistributedDataParallel(
-            model, gradient_as_bucket_view=True, find_unused_parameters=find_unused, **no_sync
-        )
+        return model  # `train` adds DDP, for as long as it runs
 
     def register_hooks(self, default_hooks: Any = None, custom_hooks: Any = None) -> None:
         for hook in self.recipe.hooks():
@@ -150,6 +139,7 @@ class Runner(mmengine.runner.Runner):
             backends = build_backends(self.recipe.config["visualizer"], self.folder.path, start)
             self.visualizer = Dashboards.get_instance(self.experiment_name, vis_backends=backends)
         try:
+            self.model = self._replicated()
             collectives.from_rank_zero(lambda: self.visualizer.add_config(self.cfg))
             with catching_signals(lambda reason: setattr(self, "interruption", reason)):
                 self.call_hook("before_run")
@@ -160,9 +150,24 @@ class Runner(mmengine.runner.Runner):
                 collectives.from_rank_zero(lambda: self.folder.write(workdir.CONFIG, text))
                 self.train_loop.run()
         finally:
+            self.model = self.bare_model  # DDP would keep the process group alive
             self.call_hook("after_run")
             self.visualizer.close()
         return self.inference_model
+
+    def _replicated(self) -> nn.Module:
+        if self.world_size == 1:
+            return self.bare_model
+        collectives.copy_buffers_from_rank_zero(self.bare_model)
+        # Buffers need no exchange at each step. torch 2.11 has the older name for saying so.
+        known = inspect.signature(DistributedDataParallel).parameters
+        no_sync: dict[str, Any] = {
+            "forward_sync_buffers" if "forward_sync_buffers" in known else "broadcast_buffers": False
+        }
+        find_unused = self.recipe.environment.find_unused_parameters
+        return DistributedDataParallel(
+            self.bare_model, gradient_as_bucket_view=True, find_unused_parameters=find_unused, **no_sync
+        )
 
     def _restore(self, checkpoint: Checkpoint) -> None:
         state, loop = checkpoint["training"], self.train_loop
