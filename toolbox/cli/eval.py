@@ -22,6 +22,8 @@ def run(args: argparse.Namespace, show: options.Show) -> None:
     try:
         _score(args, show)
     finally:
+        gc.freeze()  # these two make every object old, or the collector would start with all of torch's
+        gc.unfreeze()
         gc.enable()
 
 
