@@ -13,6 +13,6 @@ train_dataloader = dict(
     )
 )
 global_batch_size = 3
-train_cfg = dict(max_iters=600, val_interval=None)
+train_cfg = dict(max_iters=750, val_interval=None)
 optim_wrapper = dict(optimizer=dict(betas=(0.8, 0.95)))  # the usual ones remember more steps than this run has
-default_hooks = dict(logger=dict(interval=50), checkpoint=dict(interval=200))
+default_hooks = dict(logger=dict(interval=50), checkpoint=dict(interval=250))
