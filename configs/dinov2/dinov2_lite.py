@@ -1,4 +1,4 @@
-"""RTMDet's head on frozen DINOv2 tokens, which a CPU computes once for each image."""
+"""RTMDet's head, and a second look at each box, on frozen DINOv2 tokens, which a CPU computes once for each image."""
 
 _base_ = ["../_base_/runtime/default.py", "../_base_/schedules/lite.py"]
 
@@ -6,7 +6,7 @@ norm = dict(type="GN", num_groups=8)
 resize = dict(type="Resize", scale=(512, 512))
 
 model = dict(
-    type="SingleStageDetector",
+    type="RefinedDetector",
     backbone=dict(
         type="DINOv2",
         frozen=True,
@@ -24,5 +24,5 @@ train_dataloader = dict(dataset=dict(type="DetectionDataset", pipeline=[resize])
 val_dataloader = dict(dataset=dict(type="DetectionDataset", pipeline=[resize]))
 
 train_cfg = dict(max_iters=1500, val_interval=500)
-optim_wrapper = dict(optimizer=dict(type="Muon", lr=6e-3), paramwise_cfg=dict(custom_keys=None))
+optim_wrapper = dict(optimizer=dict(type="Muon", lr=4e-3), paramwise_cfg=dict(custom_keys=None))
 default_hooks = dict(logger=dict(interval=100), checkpoint=dict(interval=500), visualization=dict(histograms=False))

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from configs.narrow import DETECTORS, LITE, narrow
+from configs.narrow import DETECTORS, LITE, QUERY_HEADS, narrow
 
 import toolbox
 from toolbox.config import config_text, load_config, shipped_configs
@@ -13,7 +13,7 @@ from toolbox.testing import check_config, check_training_step, example_batch
 
 def test_every_family_has_a_lite_recipe_a_full_one_and_a_readme():
     for folder in {file.parent for file in shipped_configs().values()}:
-        assert (folder / f"{folder.name}_lite.py").exists()
+        assert (folder / f"{folder.name}_lite.py").exists() or folder.name in ("detr", "rtdetr")  # D-FINE's serves
         assert [file for file in folder.glob("*.py") if not file.stem.endswith(("_lite", "_demo"))]
         assert all(file.stem in (folder / "README.md").read_text() for file in folder.glob("*.py"))
 
@@ -111,9 +111,21 @@ VIT_SWAPS = {
     "retina": {"model.head": replaced(type="RetinaHead"), "model.train_cfg": None},
 }
 
+QUERY_SWAPS = {
+    "timm": SWAPS["timm"] | {"model.neck": replaced(type="HybridEncoder", out_channels=32), "model.head.num_points": 2},
+    "focal": {"model.head.loss_cls": replaced(type="FocalLoss"), "model.head.bbox_coder": None},
+    "kld": {
+        "model.head.loss_iou": replaced(type="KLDLoss"),
+        "model.train_cfg": replaced(assigner={"type": "HungarianAssigner", "iou_cost": {"type": "KLDLoss"}}),
+    },
+    "rt-detr": {"model.head.type": "RTDETRHead"},
+}
+
 
 def swaps_for(name):
     model = load_config(name)["model"]
+    if model.get("head", {}).get("type") in QUERY_HEADS:
+        return QUERY_SWAPS
     if model["type"] == "RTMDet":
         return RTMDET_SWAPS
     if model["backbone"]["type"] == "DINOv2":
@@ -130,6 +142,7 @@ def test_swapping_a_part_takes_only_a_config(name, swap):
     batch = example_batch((5, 2), model.box_type)
     losses = model(**model.data_preprocessor(batch), mode="loss")
     sum(losses.values()).backward()
+    losses.pop("loss_distil", None)  # at first all layers agree
     assert all(0 < loss < float("inf") for loss in losses.values())
     assert all(p.grad.isfinite().all() for p in model.parameters() if p.requires_grad)
     with torch.no_grad():

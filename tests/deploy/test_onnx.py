@@ -25,6 +25,7 @@ from toolbox.tasks import task_named
 from toolbox.tasks.detection.exported import count_same
 
 QUICK = ("oriented_rcnn", "crnn", "gap_classifier")
+WITHOUT_LITE = {"detr": "detr_r50_coco", "rtdetr": "rtdetr_r18_coco"}
 FAMILIES = sorted({file.parent.name for file in shipped_configs().values()})
 SMALL_DETECTOR = {
     "model.backbone.base_channels": 8,
@@ -55,9 +56,10 @@ def export(tmp_path_factory):
         checkpoint, out = (folder / f"{family}{len(more)}{suffix}" for suffix in (".pth", ".onnx"))
         if not out.exists():
             options = {} if family in ("crnn", "gap_classifier") else SMALL_DETECTOR
+            name = WITHOUT_LITE.get(family, f"{family}_lite")
             if family == "dinov2":
                 options = {"model.backbone.out_indices": (0, 1), "val_dataloader": options["val_dataloader"]}
-            random_checkpoint(checkpoint, f"{family}_lite", options | more)
+            random_checkpoint(checkpoint, name, options | more)
             assert main(["export", str(checkpoint), str(out)]) == 0
         return checkpoint, out
 

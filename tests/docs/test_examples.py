@@ -33,6 +33,7 @@ ELSEWHERE = {
     "docs/deployment.md": ("sh", "python"),
     "docs/darknet.md": ("sh",),
     "docs/mmdetection.md": ("sh",),
+    "docs/transformers.md": ("sh",),
 }
 
 

@@ -5,25 +5,31 @@ import math
 import os
 import re
 import time
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Literal
 
+import psutil
 import torch
 
 from toolbox import storage
+from toolbox.apis.loading import stored_config
+from toolbox.apis.pretrained import is_published, read_any_checkpoint
 from toolbox.arguments import Spec
 from toolbox.config import apply_overrides
 from toolbox.data.formats.choice import place_and_formats
 from toolbox.data.io.folders import walk
 from toolbox.engine.builder import Builder
+from toolbox.engine.checkpoint import ForeignCheckpointError
 from toolbox.engine.costs import Costs, gflops, measure_costs
 from toolbox.engine.hardware import choose_device
 from toolbox.engine.workdir import FITTED_HEADER
 from toolbox.errors import InputError, did_you_mean
 from toolbox.logs import logging_to
+from toolbox.registry import MODELS
 from toolbox.storage import Location
 from toolbox.tasks.base import Task, every_task, naming_other_tasks, tasks_held
-from toolbox.tasks.plans import Plan, Request
+from toolbox.tasks.plans import Plan, Request, Start
 from toolbox.version import __version__
 
 logger = logging.getLogger(__name__)
@@ -31,6 +37,7 @@ logger = logging.getLogger(__name__)
 DEFAULT_TIME = "10m"
 LEAST_SECONDS, LEAST_STEPS = 30, 20
 IMPORTING, PER_VALIDATION = 6.0, 2.5  # seconds: before anything runs; for the metrics, the report and the checkpoints
+CACHE_MB = 6144  # at most, and at most a third of the machine's memory
 KEPT_FOR = 3600
 """Timings vary, so for so many seconds the same request on the same data gets the same config."""
 
@@ -43,6 +50,7 @@ def fit(
     task: str | None = None,
     train_split: str | None = None,
     val_split: str | None = None,
+    load_from: Location | None = None,
     device: str | None = None,
     overrides: Spec | None = None,
 ) -> Path:
@@ -51,24 +59,23 @@ def fit(
     if prefer not in (None, "accuracy", "speed"):
         raise InputError(f"--prefer: expected accuracy or speed, got {prefer!r}.")
     path = storage.local_dataset(data)
-    asked: Any = (
-        storage.absolute(data),
-        train_split,
-        val_split,
-        seconds,
-        prefer or "accuracy",
-        task,
-        place.type == "cpu",
-    )
-    key = repr((asked, __version__, str(place), torch.get_num_threads(), overrides or {}, _state(path)))
+    goal: Literal["accuracy", "speed"] = "speed" if prefer == "speed" else "accuracy"
+    request = Request(storage.absolute(data), train_split, val_split, seconds, goal, task, place.type == "cpu", 0)
+    start = _start(load_from) if load_from else None
+    key = repr((request, start, __version__, str(place), torch.get_num_threads(), overrides or {}, _state(path)))
     file = storage.cache_folder("fitted", key) / "config.py"
     if file.exists() and time.time() - file.stat().st_mtime < KEPT_FOR:
         return file
 
     logger.info("Fitting a recipe to %s", data)
-    request = Request(*asked, gflops(place))  # type: ignore[call-arg]
+    request = replace(
+        request, gflops=gflops(place), cache_mb=min(CACHE_MB, psutil.virtual_memory().total // 3 // 2**20)
+    )
     with logging_to(level=logging.ERROR):  # training opens the data again, and says what there is to say
-        plan = _task_for(path, task).plan(request)
+        kind = _task_for(path, task)
+        if start and (theirs := getattr(MODELS.get(start.config["model"].get("type")), "task", kind.name)) != kind.name:
+            raise InputError(f"{load_from}: its model is for {theirs}, and {data} is {kind.name} data.")
+        plan = kind.plan_from(request, start) if start else kind.plan(request)
         plan.choose("The data that was surveyed. --data replaces it.", request.dataset_keys)
         builder = Builder(apply_overrides(plan.config(), overrides or {}))
         with naming_other_tasks(builder.training_data()[0]):
@@ -92,6 +99,14 @@ def seconds_in(text: str | float) -> float:
     if not LEAST_SECONDS <= seconds < 10**8:
         raise InputError(f"--time: expected {LEAST_SECONDS}s or more, got {text!r}.")
     return float(seconds)
+
+
+def _start(source: Location) -> Start:
+    try:
+        config = stored_config(read_any_checkpoint(source))
+    except ForeignCheckpointError as error:
+        raise InputError(f"{source}: it does not say what model it is of. Name that model's config too.") from error
+    return Start(str(source) if is_published(source) else storage.absolute(source), config)
 
 
 def _task_for(path: Path, word: str | None) -> Task:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from toolbox import storage
 from toolbox.config import config_text
+from toolbox.convert import hub
 from toolbox.convert.darknet import import_darknet
 from toolbox.convert.imported import Imported
 from toolbox.convert.mmdet import zoo
@@ -24,11 +25,13 @@ class ImportResult:
     complete: bool  # False for a backbone's weights alone
 
 
-def import_model(config: Location, weights: Location, out: Location, names: Location | None = None) -> ImportResult:
-    """Write the checkpoint `out`, NAME.pth, and beside it NAME_config.py."""
+def import_model(
+    config: Location, weights: Location | None, out: Location, names: Location | None = None
+) -> ImportResult:
+    """Write the checkpoint `out`, NAME.pth, and beside it NAME_config.py. A hub model needs no `weights`."""
     if not str(out).endswith(".pth") or os.path.isdir(out):
         raise InputError(f"{out}: the checkpoint to write is a file whose name ends in .pth.")
-    if storage.absolute(out) == storage.absolute(weights):
+    if weights and storage.absolute(out) == storage.absolute(weights):
         raise InputError(f"{out}: this would replace the weights that are being read. Name another file.")
     config_file = f"{str(out).removesuffix('.pth')}_config.py"
     weights_out = storage.Outputs.single(out, "import", "OUT.pth", lambda file: is_imported(read_checkpoint(file)))
@@ -39,7 +42,14 @@ def import_model(config: Location, weights: Location, out: Location, names: Loca
     return ImportResult(config_file, imported.complete)
 
 
-def _translate(config: Location, weights: Location, names: Location | None) -> Imported:
+def _translate(config: Location, weights: Location | None, names: Location | None) -> Imported:
+    if weights is None:
+        if names or not hub.is_model(config):
+            raise InputError(
+                f"{config}: write `tbx import CONFIG WEIGHTS OUT.pth` or, for a hub id or a folder with a config.json,"
+                " which names its own classes, `tbx import MODEL OUT.pth`."
+            )
+        return hub.import_from_hub(config)
     kind = Path(config).suffix.lower()
     if kind not in (".py", ".cfg"):
         raise InputError(

@@ -1,4 +1,4 @@
-"""Checkpoints from MMDetection and MMRotate, wherever one of ours would do."""
+"""Checkpoints from MMDetection, MMRotate and the Hugging Face hub, wherever one of ours would do."""
 
 import logging
 from collections.abc import Mapping
@@ -6,6 +6,7 @@ from typing import Any
 
 from toolbox.config import apply_overrides, load_config
 from toolbox.config.overrides import value_at
+from toolbox.convert import hub
 from toolbox.convert.mmdet import zoo
 from toolbox.convert.mmdet.model import import_alone, published_classes
 from toolbox.convert.mmdet.pickles import Foreign, NoWeightsError, read_foreign
@@ -19,8 +20,15 @@ BACKBONE = ("model.backbone.type", "model.backbone.depth")
 HEAD = ("model.head.type", "model.box_type")
 
 
+def is_published(location: Location) -> bool:
+    """Whether this is a model's name, and so no path."""
+    return zoo.is_name(location) or hub.is_id(location)
+
+
 def read_any_checkpoint(location: Location) -> Checkpoint:
     """One of ours, or one of theirs that is published or holds its config."""
+    if hub.is_model(location):
+        return hub.import_from_hub(location).checkpoint()
     file = zoo.local_copy(location)
     try:
         return read_checkpoint(file)
@@ -34,6 +42,8 @@ def read_any_checkpoint(location: Location) -> Checkpoint:
 
 def read_start(location: Location) -> Any:
     """What `--load-from` names, with our names for its tensors. No config is needed for that."""
+    if hub.is_model(location):
+        return read_any_checkpoint(location)
     file = zoo.local_copy(location)
     try:
         content = read_plain(file)

@@ -12,11 +12,10 @@ from mmengine.dist import get_rank
 
 from toolbox import storage
 from toolbox.apis.fitting import fit
-from toolbox.apis.pretrained import read_start, suited_to_published
+from toolbox.apis.pretrained import is_published, read_start, suited_to_published
 from toolbox.arguments import Spec
 from toolbox.config import apply_overrides, differences, load_config
 from toolbox.config.overrides import value_at
-from toolbox.convert.mmdet import zoo
 from toolbox.data.facts import Facts
 from toolbox.engine import collectives
 from toolbox.engine.builder import Builder
@@ -80,9 +79,11 @@ def train(
         config = f"{storage.absolute(work_dir)}/{CONFIG}"
         if not (resume and _is_a_runs_config(config)):
             with logging_to():
-                splits = {"train_split": train_split, "val_split": val_split}
+                asked: dict[str, Any] = {"prefer": prefer, "task": task, "device": device}
+                asked |= {"train_split": train_split, "val_split": val_split}
                 overrides = {**(cfg_options or {}), **({} if batch_size is None else {"global_batch_size": batch_size})}
-                config = fit(data, time, prefer=prefer, task=task, device=device, overrides=overrides, **splits)
+                start_from = load_from or overrides.get("load_from")
+                config = fit(data, time, load_from=start_from, overrides=overrides, **asked)
             fitted = config.read_bytes()
         elif (time, prefer, task) != (None, None, None):
             with logging_to():
@@ -179,7 +180,7 @@ def _open(folder: WorkDir, log_file: LogFile, resume: bool) -> None:
 
 def _seen(load_from: str | None) -> Facts:
     """What the starting weights were trained on must not be held out as new."""
-    if load_from and not zoo.is_name(load_from):
+    if load_from and not is_published(load_from):
         with suppress(InputError):  # it may be another toolkit's, and loading it reports any fault
             if seen := read_checkpoint(load_from)["facts"].get("seen"):
                 return {"seen": seen}
@@ -212,7 +213,7 @@ def _with_absolute_paths(settings: dict[str, Any]) -> dict[str, Any]:
     keys = [f"train_dataloader.dataset.{key}" for key in getattr(kind, "path_keys", ["data_root"])]
     for key in (*keys, "val_dataloader.dataset.data_root", "load_from"):
         value = value_at(settings, name := key.removesuffix(".*"))
-        if isinstance(value, str) and not (key == "load_from" and zoo.is_name(value)):
+        if isinstance(value, str) and not (key == "load_from" and is_published(value)):
             settings = apply_overrides(settings, {name: storage.absolute(value)})
         elif name != key and isinstance(value, list | tuple):
             places = [storage.absolute(place) if isinstance(place, str) else place for place in value]

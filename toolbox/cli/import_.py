@@ -1,4 +1,4 @@
-"""Turn a model from MMDetection, MMRotate or Darknet into a checkpoint, with a config to fine-tune it."""
+"""Turn a model from the hub, MMDetection, MMRotate or Darknet into a checkpoint, with a config to fine-tune it."""
 
 import argparse
 import shlex
@@ -7,8 +7,12 @@ from toolbox.cli import options
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("config", metavar="CONFIG", help="a .py of MMDetection or MMRotate, or a Darknet .cfg")
-    parser.add_argument("weights", metavar="WEIGHTS", help="its checkpoint, or its Darknet weights")
+    parser.add_argument(
+        "config", metavar="CONFIG", help="a hub id or its folder, a .py of MMDetection or MMRotate, or a Darknet .cfg"
+    )
+    parser.add_argument(
+        "weights", metavar="WEIGHTS", nargs="?", help="for a .py its checkpoint, and for a .cfg its weights"
+    )
     parser.add_argument("out", metavar="OUT.pth", help="the checkpoint to write; OUT_config.py goes beside it")
     parser.add_argument("--names", metavar="FILE", help="the classes' names, one a line")
 

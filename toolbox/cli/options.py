@@ -37,6 +37,7 @@ def add_config_or_fitting(parser: argparse.ArgumentParser) -> None:
     )
     add("--prefer", choices=["accuracy", "speed"], help="without a config: speed picks a model that predicts quickly")
     add("--task", help="without a config: boxes, rotated, text or classes (default: what the labels hold)")
+    add("--load-from", metavar="CKPT", help="start from these weights: a checkpoint, a published name or a hub id")
     add("--train-split", metavar="NAME", help="default: train")
     add("--val-split", metavar="NAME", help="default: val, or a tenth held out from training")
 

@@ -16,7 +16,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--batch-size", type=options.positive, metavar="N", help="images per optimizer step, over all processes")
     add("--seed", type=int, metavar="N")
     add("--resume", action="store_true", help="continue the run in the work directory, if there is one")
-    add("--load-from", metavar="CKPT", help="start from these weights")
     add("--launcher", choices=["none", "pytorch", "slurm"], help="pytorch under torchrun, slurm under srun")
     options.add_device(parser)
     options.add_cfg_options(parser)

@@ -20,13 +20,14 @@ class Imported:
     state_dict: dict[str, Tensor]
     classes: list[str]
     complete: bool = True  # False for a backbone's weights alone, which can start a run but cannot predict
+    category_ids: list[int] | None = None  # where the model knows its dataset's own numbers
 
     def checkpoint(self, to_hand_on: bool = False) -> Checkpoint:
         return {
             "format_version": FORMAT_VERSION,
             "state_dict": self.state_dict,
             "config": storage.without_local_paths(self.config)[0] if to_hand_on else self.config,
-            "facts": {"classes": self.classes},
+            "facts": {"classes": self.classes} | ({"category_ids": self.category_ids} if self.category_ids else {}),
             "meta": {"iter": 0, "seed": 0, "toolbox_version": __version__},
         }
 

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from toolbox.errors import InputError, first_few
 from toolbox.models import Model
-from toolbox.models.stored import suit_coders, suit_normalisation
+from toolbox.models.stored import suit_coders, suit_normalisation, suit_queries
 
 logger = logging.getLogger(__name__)
 
@@ -24,7 +24,7 @@ def misfits(weights: Mapping[str, Tensor], own: Mapping[str, Tensor]) -> tuple[l
 
 def load_all(model: Model, weights: Mapping[str, Tensor], source: str) -> None:
     suit_coders(model, weights)
-    weights = suit_normalisation(model, weights)
+    weights = suit_queries(model, suit_normalisation(model, weights), exactly=True)
     missing, extra, reshaped = misfits(weights, model.state_dict())
     problems = {"missing": missing, "not in the model": extra, "of another shape": reshaped}
     if any(problems.values()):
@@ -43,7 +43,7 @@ def load_fitting(model: Model, classes: Sequence[str], content: Any, source: str
         raise InputError(f"{source}: it holds no weights. --load-from takes a checkpoint or a state dict.")
     old_classes = content.get("facts", {}).get("classes", classes)
 
-    weights, own = suit_normalisation(model, weights), model.state_dict()
+    weights, own = suit_queries(model, suit_normalisation(model, weights), exactly=False), model.state_dict()
     if list(old_classes) != list(classes):
         weights = weights | {
             name: _by_class_name(weights[name], old_classes, own[name], classes, model.rows_before_classes)

@@ -64,9 +64,10 @@ class ImagePreprocessor(BaseDataPreprocessor):
         rows = torch.arange(height, device=device) < batch.sizes.narrow(1, 1, 1)
         real = rows.unsqueeze(2) & columns.unsqueeze(1)
         colours = batch.inputs.flip(3) if self.to_bgr else batch.inputs
-        pixels = (colours - self.mean).div_(self.std).mul_(real.unsqueeze(3))
-        inputs = pixels.permute(0, 3, 1, 2).contiguous(memory_format=self.memory_format)
-        return {"inputs": inputs, "targets": batch.targets}
+        # In planes, since arithmetic along a side of 3 is several times slower on a CPU.
+        planes = colours.permute(0, 3, 1, 2).contiguous().float()
+        pixels = (planes - self.mean.view(-1, 1, 1)).div_(self.std.view(-1, 1, 1)).mul_(real.unsqueeze(1))
+        return {"inputs": pixels.contiguous(memory_format=self.memory_format), "targets": batch.targets}
 
 
 class DetDataPreprocessor(ImagePreprocessor):

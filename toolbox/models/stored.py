@@ -2,12 +2,15 @@
 
 from collections.abc import Mapping
 
+import torch
 from torch import Tensor, nn
 
 from toolbox.models.base import Model
 from toolbox.models.coders import ElongationCoder
+from toolbox.models.heads import DETRHead
 
 NORMALISATION = "data_preprocessor.defaults"
+QUERIES = "head.queries.weight"
 
 
 def suit_normalisation(model: Model, weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
@@ -21,6 +24,20 @@ def suit_normalisation(model: Model, weights: Mapping[str, Tensor]) -> dict[str,
     if NORMALISATION not in weights:
         model.data_preprocessor.default_to(None)
     return dict(weights)
+
+
+def suit_queries(model: Model, weights: Mapping[str, Tensor], exactly: bool) -> dict[str, Tensor]:
+    """The weights to load. DETR learns each query, and more crowded data asks for more than may be stored.
+
+    The model gets `exactly` those that are stored or else keeps its number, and any others start afresh.
+    """
+    head, stored = getattr(model, "head", None), weights.get(QUERIES)
+    if not isinstance(head, DETRHead) or stored is None or stored.shape[1:] != head.queries.weight.shape[1:]:
+        return dict(weights)
+    own = head.queries.weight.detach()
+    if exactly and len(stored) != len(own):
+        head.queries = nn.Embedding.from_pretrained(stored.to(own.device), freeze=False)
+    return {**weights, QUERIES: stored if exactly else torch.cat([stored, own[len(stored) :].cpu()])[: len(own)]}
 
 
 def suit_coders(model: Model, weights: Mapping[str, Tensor]) -> None:

@@ -11,6 +11,7 @@ from torch import Tensor
 from toolbox import storage
 from toolbox.arguments import Spec
 from toolbox.catalogue import CONFIGS, entries
+from toolbox.config.overrides import value_at
 from toolbox.data.checks.findings import Findings
 from toolbox.data.dataset import Dataset
 from toolbox.data.facts import Facts
@@ -22,7 +23,7 @@ from toolbox.inference.results import Result
 from toolbox.inference.sweeps import InBatches, Sweep
 from toolbox.registry import TASKS
 from toolbox.structures import Batch
-from toolbox.tasks.plans import Plan, Request
+from toolbox.tasks.plans import Plan, Request, Start
 from toolbox.visualization.parts import Review
 
 TOLERANCE = 1e-3
@@ -88,6 +89,14 @@ class Task:
             raise InputError(f"{request.data}: this is {self.name} data, for which no recipe is fitted. Name a config.")
         base = next(entry.source for entry in entries(CONFIGS) if entry.name == self.example_config)
         return Plan(base, f"The data is {self.labels_noun}, so the model is {self.model_noun}.")
+
+    def plan_from(self, request: Request, start: Start) -> Plan:
+        """As `plan`, around a trained model, which sees images as it always has."""
+        plan = self.plan(request)
+        plan.start_from(start, plan.config()["global_batch_size"])
+        keys = (f"{loader}_dataloader.dataset.pipeline" for loader in ("train", "val"))
+        plan.choose("Their way of seeing an image.", {key: value_at(start.config, key) or [] for key in keys})
+        return plan
 
     def example_data(self, dataset: Dataset, folder: str, objects: int | None) -> Path | None:
         """For `tbx profile` without data: a dataset written into `folder`, if it needs one."""

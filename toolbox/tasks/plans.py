@@ -1,13 +1,24 @@
 """A config that is fitted to a dataset: what was asked for, and each choice with its reason."""
 
+import keyword
+import math
 import textwrap
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from toolbox.config import apply_overrides, load_config
+from toolbox.config.overrides import DELETE, merged, plain, value_at
 
 WIDTH = 120
+
+
+@dataclass(frozen=True)
+class Start:
+    """`--load-from`."""
+
+    source: str
+    config: Mapping[str, Any]  # that it was trained with
 
 
 @dataclass(frozen=True)
@@ -20,6 +31,7 @@ class Request:
     learn: str | None  # --task
     on_cpu: bool
     gflops: float  # of the device, in products of matrices
+    cache_mb: int = 4096  # the memory that decoded images or tokens may take
 
     @property
     def work(self) -> float:
@@ -46,6 +58,19 @@ class Plan:
         """Set dotted `keys`. Lists are replaced and dicts merged, as in any config."""
         self.choices.append((reason, dict(keys)))
 
+    def start_from(self, start: Start, batch: int) -> None:
+        """Take its model, and its optimizer at the rate for a `batch` of this size."""
+        model, wrapper = start.config["model"], start.config["optim_wrapper"]
+        if value_at(model, "backbone.init_cfg"):
+            model = merged(model, {"backbone": {"init_cfg": None}})
+        self.choose("The weights to start from.", {"load_from": start.source})
+        self.choose("Their model.", {"model": {DELETE: True, **model}})
+        share = min(batch / start.config["global_batch_size"], 1)
+        rate = wrapper["optimizer"].get("lr", 1e-3) * (share if wrapper["optimizer"]["type"] == "SGD" else share**0.5)
+        wrapper = merged(wrapper, {"optimizer": {"lr": float(f"{rate:.2g}")}})
+        reason = "Their optimizer, at no more than the rate that they learnt at, and less for a smaller batch."
+        self.choose(reason, {"optim_wrapper": {DELETE: True, **wrapper}, "global_batch_size": batch})
+
     def config(self) -> dict[str, Any]:
         config = load_config(self.base)
         for _, keys in self.choices:
@@ -62,8 +87,9 @@ class Plan:
                 *path, last = key.split(".")
                 node = tree
                 for part in path:
-                    node = node.setdefault(part, {})
-                node[last] = value
+                    node[part] = node.get(part) or {}
+                    node = node[part]
+                node[last] = plain(value, key)
         lines = [*_comment(self.reason, ""), f"_base_ = {self.base!r}"]
         for key, value in tree.items():
             lines += ["", *_lines(f"{key} = ", value, key, reasons, "")]
@@ -74,7 +100,7 @@ def _lines(start: str, value: Any, place: str, reasons: Mapping[str, list[str]],
     lines, end = _comment(" ".join(reasons.get(place, ())), indent), "," if indent else ""
     whole = f"{indent}{start}{_source(value)}{end}"
     explained_within = any(key.startswith(f"{place}.") for key in reasons)
-    if not isinstance(value, dict | list) or (len(whole) <= WIDTH and not explained_within):
+    if not (isinstance(value, list) or _has_keywords(value)) or (len(whole) <= WIDTH and not explained_within):
         return [*lines, whole]
     keyed = isinstance(value, dict)
     lines.append(f"{indent}{start}{'dict(' if keyed else '['}")
@@ -84,9 +110,19 @@ def _lines(start: str, value: Any, place: str, reasons: Mapping[str, list[str]],
 
 
 def _source(value: Any) -> str:
-    if isinstance(value, dict):
+    if _has_keywords(value):
         return f"dict({', '.join(f'{key}={_source(item)}' for key, item in value.items())})"
-    return f"[{', '.join(map(_source, value))}]" if isinstance(value, list) else repr(value)
+    if isinstance(value, dict):
+        return f"{{{', '.join(f'{_source(key)}: {_source(item)}' for key, item in value.items())}}}"
+    if isinstance(value, list | tuple):
+        items = ", ".join(map(_source, value))
+        return f"[{items}]" if isinstance(value, list) else f"({items}{',' * (len(value) == 1)})"
+    return f"float('{value}')" if isinstance(value, float) and not math.isfinite(value) else repr(value)
+
+
+def _has_keywords(value: Any) -> bool:
+    """Keys may come from a stranger's checkpoint, and must not become code."""
+    return isinstance(value, dict) and all(str(key).isidentifier() and not keyword.iskeyword(key) for key in value)
 
 
 def _comment(text: str, indent: str) -> list[str]:

@@ -1,26 +1,30 @@
 """Changes of scale."""
 
+import math
 from collections.abc import Sequence
 from typing import Literal
 
 import cv2
 import numpy as np
+import torch
+from torch.nn import functional as F
 
 from toolbox.arguments import require
 from toolbox.data.sample import Size
 from toolbox.data.transforms.base import GeometricTransform, translation
 from toolbox.registry import TRANSFORMS
 
-Interpolation = Literal["auto", "bilinear"]
+Interpolation = Literal["auto", "bilinear", "antialias"]
 
 
 class Scaling(GeometricTransform):
     """Fits an image to a scale: a limit for its long and its short side or, without `keep_ratio`, a width and height.
 
     "auto" interpolation averages pixels when it more than halves an image, where bilinear would skip some.
+    "antialias" is torchvision's, which models from the Hugging Face hub are used with.
     """
 
-    cuts_objects = False
+    cuts_objects = round_down = False
     per_batch = True  # images of one scale need little padding
 
     def __init__(
@@ -37,20 +41,36 @@ class Scaling(GeometricTransform):
         if self.keep_ratio:
             factor = min(max(scale) / max(size), min(scale) / min(size))
             scale = size[0] * factor, size[1] * factor
+            if self.round_down:
+                scale = [math.floor(side + 1e-6) if side == max(scale) else side for side in scale]
         width, height = (max(int(side + 0.5), 1) for side in scale)
         return np.diag([width / size[0], height / size[1], 1.0]), (width, height)
 
     def warp(self, image: np.ndarray, matrix: np.ndarray, size: Size) -> np.ndarray:
+        if self.interpolation == "antialias":
+            planes = torch.tensor(np.ascontiguousarray(image)).permute(2, 0, 1).unsqueeze(0)
+            resized = F.interpolate(planes, size[::-1], mode="bilinear", antialias=True)
+            return resized[0].permute(1, 2, 0).contiguous().numpy()
         average = self.interpolation == "auto" and min(matrix[0, 0], matrix[1, 1]) < 0.5
         return cv2.resize(image, size, interpolation=cv2.INTER_AREA if average else cv2.INTER_LINEAR)
 
 
 @TRANSFORMS.register_module()
 class Resize(Scaling):
-    """Resize to fit `scale`, such as (1333, 800): the long side at most 1333 and the short at most 800."""
+    """Resize to fit `scale`, such as (1333, 800): the long side at most 1333 and the short at most 800.
 
-    def __init__(self, scale: Sequence[int], keep_ratio: bool = True, interpolation: Interpolation = "auto") -> None:
+    `round_down` rounds the long side down, as `transformers` does.
+    """
+
+    def __init__(
+        self,
+        scale: Sequence[int],
+        keep_ratio: bool = True,
+        interpolation: Interpolation = "auto",
+        round_down: bool = False,
+    ) -> None:
         super().__init__([scale], keep_ratio, interpolation)
+        self.round_down = round_down
 
 
 @TRANSFORMS.register_module()

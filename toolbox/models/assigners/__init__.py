@@ -5,6 +5,7 @@ from toolbox.models.assigners.atss import ATSSAssigner
 from toolbox.models.assigners.base import Assigner, strongest_claims
 from toolbox.models.assigners.fcos import FCOSAssigner
 from toolbox.models.assigners.grid import GridAssigner
+from toolbox.models.assigners.hungarian import HungarianAssigner
 from toolbox.models.assigners.max_iou import MaxIoUAssigner
 from toolbox.models.assigners.soft_label import DynamicSoftLabelAssigner
 
@@ -15,6 +16,7 @@ __all__ = [
     "DynamicSoftLabelAssigner",
     "FCOSAssigner",
     "GridAssigner",
+    "HungarianAssigner",
     "MaxIoUAssigner",
     "Positives",
     "strongest_claims",

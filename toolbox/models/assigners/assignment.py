@@ -1,5 +1,6 @@
 """The result of assigning a whole batch."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -34,6 +35,9 @@ class Assignment:
         """How many priors are `chosen` [B, N], and at least one for each image, so that empty ones weigh in."""
         each, sizes = chosen.sum(1), self.targets.sizes
         return (each.clamp(min=1) if sizes is None else each.maximum(sizes.amin(1).clamp(max=1))).sum()
+
+    def map(self, function: Callable[[Tensor], Tensor]) -> "Assignment":
+        return Assignment(self.targets, function(self.index), function(self.positive), function(self.ignored))
 
     def positives(self) -> "Positives":
         return Positives(self.positive, compact=self.positive.device.type == "cpu")

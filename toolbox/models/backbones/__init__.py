@@ -3,6 +3,7 @@
 from toolbox.models.backbones.cspnext import CSPNeXt
 from toolbox.models.backbones.darknet import Darknet, DarknetTiny
 from toolbox.models.backbones.dinov2 import DINOv2
+from toolbox.models.backbones.hgnet import HGNetV2
 from toolbox.models.backbones.layer_graph import LayerGraph
 from toolbox.models.backbones.mini_vgg import MiniVGG
 from toolbox.models.backbones.plain import PlainConvNet
@@ -14,6 +15,7 @@ __all__ = [
     "DINOv2",
     "Darknet",
     "DarknetTiny",
+    "HGNetV2",
     "LayerGraph",
     "MiniVGG",
     "PlainConvNet",

@@ -37,6 +37,7 @@ class Block(nn.Module):
         pooled_shortcut: bool,
         norm_cfg: Spec,
         stride_first: bool,
+        projects: bool,
     ) -> None:
         super().__init__()
         if bottleneck:
@@ -50,7 +51,7 @@ class Block(nn.Module):
             self.add_module(f"bn{number}", norm_layer(norm_cfg, conv.out_channels))
 
         self.downsample: Any = None
-        if stride != 1 or in_channels != self.out_channels:
+        if projects or stride != 1 or in_channels != self.out_channels:
             pool = [nn.AvgPool2d(stride, ceil_mode=True, count_include_pad=False)] if pooled_shortcut else []
             project = _conv(in_channels, self.out_channels, 1, 1 if pool else stride)
             self.downsample = nn.Sequential(*pool, project, norm_layer(norm_cfg, self.out_channels))
@@ -73,7 +74,8 @@ class ResNet(nn.Module):
 
     `frozen_stages` is -1 for none, 0 for the stem, and n for the stem and the first n stages.
     `norm_eval` keeps the statistics of every batch norm fixed. `init_cfg` names pretrained weights.
-    In the "caffe" `style`, a bottleneck strides in its first convolution and not its second.
+    In the "caffe" `style`, a bottleneck strides in its first convolution and not its second. With
+    `first_shortcut`, as in RT-DETR, the first block's shortcut has a convolution even where the widths agree.
     """
 
     v1d = False
@@ -88,6 +90,7 @@ class ResNet(nn.Module):
         norm_eval: bool = True,
         style: Literal["pytorch", "caffe"] = "pytorch",
         init_cfg: Spec | None = None,
+        first_shortcut: bool = False,
     ) -> None:
         super().__init__()
         require(out_indices and set(out_indices) <= {0, 1, 2, 3}, "out_indices are among 0, 1, 2 and 3")
@@ -109,9 +112,8 @@ class ResNet(nn.Module):
             blocks, width, in_channels = nn.Sequential(), base_channels * 2**stage, channels[-1]
             for index in range(count):
                 stride = 2 if stage > 0 and index == 0 else 1
-                blocks.append(
-                    block := Block(in_channels, width, stride, depth >= 50, self.v1d, norm_cfg, style == "caffe")
-                )
+                form = depth >= 50, self.v1d, norm_cfg, style == "caffe", first_shortcut and index == 0
+                blocks.append(block := Block(in_channels, width, stride, *form))
                 in_channels = block.out_channels
                 # Each block starts as the identity, which keeps training from scratch stable.
                 if (last_norm := getattr(block, f"bn{block.depth}")).weight.requires_grad:

@@ -4,6 +4,7 @@ from toolbox.models.coders.base import Coder
 from toolbox.models.coders.delta import DeltaXYWHBBoxCoder, DeltaXYWHTRBBoxCoder
 from toolbox.models.coders.distance import DistanceAnglePointCoder, DistancePointBBoxCoder
 from toolbox.models.coders.elongation import ElongationCoder
+from toolbox.models.coders.logit import LogitCoder, RotatedLogitCoder
 from toolbox.models.coders.midpoint import MidpointOffsetCoder
 from toolbox.models.coders.yolo import YOLOBBoxCoder
 
@@ -14,6 +15,8 @@ __all__ = [
     "DistanceAnglePointCoder",
     "DistancePointBBoxCoder",
     "ElongationCoder",
+    "LogitCoder",
     "MidpointOffsetCoder",
+    "RotatedLogitCoder",
     "YOLOBBoxCoder",
 ]

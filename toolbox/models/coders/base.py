@@ -18,10 +18,11 @@ class Coder(ABC):
 
     box_type: BoxType
     code_size: int
-    reference: Literal["boxes", "points", "cells"]
+    reference: Literal["boxes", "points", "cells", "framed"]
     """What codes are relative to: boxes [..., D], or points [..., 3] as x, y and stride.
 
     Cells are [..., 5]: x, y, the side of the square that a centre may lie in, and an anchor's width and height.
+    Framed boxes are [..., D + 2], with their image's width and height last.
     """
 
     @abstractmethod

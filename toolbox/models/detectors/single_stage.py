@@ -40,12 +40,14 @@ class SingleStageDetector(Detector):
             num_classes=len(classes),
             **self.head_facts(),
             object_sizes=object_sizes,
+            max_objects=max_objects,
             assigner=call_with(_train_cfg, train_cfg or {}, "model.train_cfg"),
         )
         require(isinstance(self.head, DenseHead), f"{head['type']} cannot be the head. Use one such as RetinaHead")
         self._fit_anchors(object_sizes)
         self.rows_before_classes = getattr(self.head, "rows_before_classes", 0)
-        self.select = call_with(Selection, test_cfg or {}, "model.test_cfg", max_objects=max_objects)
+        most = max(max_objects, getattr(self.head, "num_queries", 0))
+        self.select = call_with(Selection, test_cfg or {}, "model.test_cfg", max_objects=most)
 
     def outputs(self, inputs: Tensor, sizes: Tensor, targets: Targets | None = None) -> Any:
         return run_head(self.head, self.maps(inputs), sizes, targets)

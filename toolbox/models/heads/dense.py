@@ -48,7 +48,8 @@ class DenseHead(nn.Module, ABC):
     `targets`, which are None unless it is being trained.
 
     A head's constructor is given whichever of these it names: `num_classes`, `in_channels` and
-    `strides` (one per map), `box_type`, and `assigner` (built from `model.train_cfg.assigner`, or None).
+    `strides` (one per map), `box_type`, `max_objects` (in one image), and `assigner` (built from
+    `model.train_cfg.assigner`, or None).
     """
 
     class_layers: Sequence[str] = ()

@@ -1,7 +1,13 @@
 """Losses are modules that return unreduced values. The head weights, sums and normalises them."""
 
 from toolbox.models.losses.calling import box_loss, unreduced
-from toolbox.models.losses.classification import CrossEntropyLoss, FocalLoss, QualityFocalLoss
+from toolbox.models.losses.classification import (
+    CrossEntropyLoss,
+    FocalLoss,
+    MatchabilityAwareLoss,
+    QualityFocalLoss,
+    VarifocalLoss,
+)
 from toolbox.models.losses.ctc import CTCLoss
 from toolbox.models.losses.overlap import GIoULoss, IoULoss, IoUSmoothL1Loss, KLDLoss
 from toolbox.models.losses.regression import L1Loss, MSELoss, SmoothL1Loss
@@ -16,8 +22,10 @@ __all__ = [
     "KLDLoss",
     "L1Loss",
     "MSELoss",
+    "MatchabilityAwareLoss",
     "QualityFocalLoss",
     "SmoothL1Loss",
+    "VarifocalLoss",
     "box_loss",
     "unreduced",
 ]

@@ -76,6 +76,35 @@ class QualityFocalLoss(FocalLoss):
 
 
 @LOSSES.register_module()
+class VarifocalLoss(nn.Module):
+    """Cross-entropy towards an IoU, weighted by it. Background fades as in the focal loss (Zhang et al., 2021)."""
+
+    def __init__(self, alpha: float = 0.75, gamma: float = 2.0, loss_weight: float = 1.0) -> None:
+        super().__init__()
+        require(min(alpha, gamma) >= 0, "alpha and gamma are 0 or more")
+        self.alpha, self.gamma, self.loss_weight = alpha, gamma, loss_weight
+
+    def forward(self, logits: Tensor, targets: Tensor) -> Tensor:
+        weight = targets.where(targets > 0, self.alpha * logits.detach().sigmoid() ** self.gamma)
+        return self.loss_weight * weight * F.binary_cross_entropy_with_logits(logits, targets, reduction="none")
+
+
+@LOSSES.register_module()
+class MatchabilityAwareLoss(nn.Module):
+    """DEIM's: cross-entropy towards IoU ** `gamma`, in which a poor match counts in full (Huang et al., 2025)."""
+
+    def __init__(self, gamma: float = 1.5, loss_weight: float = 1.0) -> None:
+        super().__init__()
+        require(gamma > 0, "gamma is above 0")
+        self.gamma, self.loss_weight = gamma, loss_weight
+
+    def forward(self, logits: Tensor, targets: Tensor) -> Tensor:
+        weight = (logits.detach().sigmoid() ** self.gamma).masked_fill(targets > 0, 1)
+        entropy = F.binary_cross_entropy_with_logits(logits, targets**self.gamma, reduction="none")
+        return self.loss_weight * weight * entropy
+
+
+@LOSSES.register_module()
 class CrossEntropyLoss(nn.Module):
     """Cross-entropy of each class's own sigmoid or, with `use_sigmoid=False`, of a softmax over them."""
 

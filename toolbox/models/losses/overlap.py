@@ -29,7 +29,13 @@ class IoULoss(nn.Module):
         self.mode, self.loss_weight = mode, loss_weight
 
     def forward(self, predicted: Tensor, target: Tensor) -> Tensor:
-        iou = _iou(predicted, target)
+        return self._of(_iou(predicted, target))
+
+    def pairwise(self, predicted: Tensor, target: Tensor) -> Tensor:
+        """[N, G], without a gradient, and far faster than by broadcasting."""
+        return self._of(box_type_of(target).overlaps(predicted, target))
+
+    def _of(self, iou: Tensor) -> Tensor:
         if self.mode == "log":
             return -self.loss_weight * iou.clamp(min=EPS).log()
         return self.loss_weight * (1 - (iou if self.mode == "linear" else iou.square()))

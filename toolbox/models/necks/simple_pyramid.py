@@ -37,14 +37,15 @@ class SimplePyramid(nn.Module):
         def conv(channels: int, width: int, size: int, stride: int = 1) -> nn.Module:
             return conv_block(channels, width, size, stride, norm_cfg, SILU)
 
-        self.reduce = conv(in_channels[-1], 3 * out_channels, 1)
-        self.quarters, self.whole = conv(3 * out_channels, 4 * out_channels, 1), conv(3 * out_channels, out_channels, 3)
+        self.reduce = conv(in_channels[-1], 2 * out_channels, 1)
+        self.quarters, self.whole = conv(2 * out_channels, 4 * out_channels, 1), conv(2 * out_channels, out_channels, 3)
         self.lateral = None if self.finer is None else conv(in_channels[self.finer], out_channels, 1)
         self.smooth = conv(out_channels, out_channels, 3)
         self.coarser = nn.ModuleList(conv(out_channels, out_channels, 3, 2) for _ in range(num_outs - 2))
 
     def forward(self, maps: Sequence[Tensor]) -> tuple[Tensor, ...]:
         tokens = self.reduce(maps[-1])
+        tokens = tokens.contiguous() if self.training and tokens.is_cpu else tokens  # gradients are faster so
         fine = F.pixel_shuffle(self.quarters(tokens), 2)
         if self.lateral is not None and self.finer is not None:
             finer = self.lateral(maps[self.finer])

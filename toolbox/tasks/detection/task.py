@@ -27,11 +27,12 @@ from toolbox.tasks.base import ExportedGraph, Task
 from toolbox.tasks.detection.checks import check_detection
 from toolbox.tasks.detection.dataset import DetectionDataset
 from toolbox.tasks.detection.exported import difference, exported_detections
+from toolbox.tasks.detection.fine_tuning import plan_fine_tuning
 from toolbox.tasks.detection.predictor import DetectionPredictor, InTiles
 from toolbox.tasks.detection.review import review
 from toolbox.tasks.detection.rules import plan_detector
-from toolbox.tasks.detection.survey import survey, turned_share
-from toolbox.tasks.plans import Plan, Request
+from toolbox.tasks.detection.survey import Survey, survey, turned_share
+from toolbox.tasks.plans import Plan, Request, Start
 from toolbox.visualization.parts import Review
 
 logger = logging.getLogger(__name__)
@@ -58,13 +59,22 @@ class DetectionTask(Task):
         return check_detection(open_dataset(path), pipeline)
 
     def plan(self, request: Request) -> Plan:
+        found, rotated = self._surveyed(request)
+        return plan_detector(found, request, rotated)
+
+    def plan_from(self, request: Request, start: Start) -> Plan:
+        found, rotated = self._surveyed(request)
+        return plan_fine_tuning(found, request, start, rotated)
+
+    def _surveyed(self, request: Request) -> tuple[Survey, bool]:
+        """With whether to learn angles."""
         data, validation = (
             DetectionDataset([], request.data, request.train_split, filter_cfg={"max_missing": 1}),  # training checks
             DetectionDataset([], None, request.val_split),
         )
         data.open_for_training(validation)
         rotated = request.learn == "rotated" or (request.learn != "boxes" and turned_share(data.truth) > TURNED)
-        return plan_detector(survey(data.truth, len(validation), data.levels, rotated), request, rotated)
+        return survey(data.truth, len(validation), data.levels, rotated), rotated
 
     def example_data(self, dataset: Any, folder: str, objects: int | None) -> Path | None:
         if not isinstance(dataset, DetectionDataset) or not (objects or dataset.data_root is None):

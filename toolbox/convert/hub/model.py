@@ -1,0 +1,67 @@
+"""A hub model as one of our recipes, with its weights and classes."""
+
+import re
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from toolbox.config import load_config
+from toolbox.convert.hub import files, names, settings
+from toolbox.convert.imported import Imported
+from toolbox.engine.builder import Builder
+from toolbox.engine.weights import misfits
+from toolbox.errors import InputError, first_few, one_line
+from toolbox.storage import Location
+
+NO_CLASS = "N/A"  # the gaps in COCO's numbers
+
+
+def import_from_hub(source: Location) -> Imported:
+    stored = files.read_settings(source, files.CONFIG)
+    try:
+        recipe, kind = settings.recipe_for(stored, str(source)), stored["model_type"]
+        keys = settings.model_keys(stored) | settings.image_keys(files.read_settings(source, files.PREPROCESSOR), kind)
+        # `transformers` leaves out the labels of a model that has its default two.
+        labels = {int(row): str(name) for row, name in (stored.get("id2label") or {0: "LABEL_0", 1: "LABEL_1"}).items()}
+    except (AttributeError, LookupError, TypeError, ValueError, ZeroDivisionError) as error:
+        raise InputError(
+            f"{source}: its settings are of a model that cannot be imported ({one_line(error)}). Name a DETR on a"
+            " ResNet, an RT-DETR on a ResNet-vd or a D-FINE on an HGNetv2."
+        ) from error
+    rows = sorted(row for row, name in labels.items() if name != NO_CLASS)
+    times = Counter(labels.values())  # Roboflow's exports may name their unused class 0 as another
+    classes = [labels[row] if times[labels[row]] == 1 else f"{labels[row]} ({row})" for row in rows]
+    config = load_config(recipe, keys | {"train_dataloader.dataset.data_root": None})
+    with torch.random.fork_rng(devices=[]):
+        model = Builder(config).model({"classes": classes})
+    own, weights = model.state_dict(), names.renamed(files.read_tensors(source), kind)
+    weights = _with_tied_layers(weights, own) | {name: own[name] for name in own if name.endswith("batches_tracked")}
+    weights = _with_rows(weights, model.per_class_weights(), rows, source)
+    own.pop("data_preprocessor.defaults", None)
+    if wrong := [name for kind in misfits(weights, own) for name in kind]:
+        raise InputError(
+            f"{source}: {files.WEIGHTS} does not fit {files.CONFIG} ({first_few(wrong, 3)}). Name a model for object"
+            " detection, with both files from the same save."
+        )
+    return Imported(config, weights, classes, category_ids=rows if kind == "detr" and rows[0] else None)
+
+
+def _with_tied_layers(weights: dict[str, Tensor], own: Mapping[str, Any]) -> dict[str, Tensor]:
+    """Where all decoder layers share their class and box layers, only the first is stored."""
+    firsts = {name: re.sub(r"^(head\.(class|bbox)_embed)\.\d+", r"\1.0", name) for name in own}
+    return {name: weights[first].clone() for name, first in firsts.items() if first in weights} | weights
+
+
+def _with_rows(weights: dict[str, Tensor], layers: list[str], rows: list[int], source: Location) -> dict[str, Tensor]:
+    """Only the `rows` that are classes. DETR's last is "no object", and the denoising embedding's is padding."""
+    weights = dict(weights)
+    for name in filter(weights.__contains__, layers):
+        if not rows or rows[0] < 0 or rows[-1] >= len(weights[name]):
+            raise InputError(f"{source}: id2label in {files.CONFIG} does not fit the model's classes. Mend it.")
+        if name.rpartition(".")[0] == "head.class_embed":
+            weights[name.replace("class_embed", "no_object")] = weights[name][-1:].clone()
+        weights[name] = weights[name][rows]
+    return weights

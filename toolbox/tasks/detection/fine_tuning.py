@@ -1,0 +1,38 @@
+"""A recipe around a detector that has been trained: `--load-from` with no config."""
+
+from toolbox.config.overrides import value_at
+from toolbox.registry import HEADS
+from toolbox.tasks.detection import rules
+from toolbox.tasks.detection.survey import Survey
+from toolbox.tasks.plans import Plan, Request, Start
+
+CLASS_RATE = 20  # times that of the rest
+MORE_PIXELS = 1.25  # along a side than a new model gets, since it has learnt from larger objects
+WINDOW = 640  # pixels
+
+
+def plan_fine_tuning(survey: Survey, request: Request, start: Start, rotated: bool) -> Plan:
+    model, plenty = start.config["model"], rules.plenty_of(request)
+    plan = Plan("toolbox::_base_/fine_tuning.py", f"{rules.summary(survey)} A trained detector is fine-tuned.")
+    plan.start_from(start, 4 if request.on_cpu else 16)
+    head = HEADS.get(str(value_at(model, "head.type")))
+    has_queries = hasattr(head, "terms")
+    turns = model.get("box_type") == "rotated"
+    if rotated and not turns and (request.learn or (has_queries and not value_at(model, "head.bbox_coder"))):
+        rules.learn_angles(plan, survey, {})
+    if has_queries:
+        rates = {f"head.{layer}.": {"lr_mult": CLASS_RATE} for layer in head.class_layers if layer != "denoising"}
+        own = value_at(start.config, "optim_wrapper.paramwise_cfg.custom_keys") or {}
+        if plan.config()["optim_wrapper"]["optimizer"]["lr"] * CLASS_RATE < 5e-3:
+            plan.choose("New classes start from nothing.", {"optim_wrapper.paramwise_cfg.custom_keys": own | rates})
+    if request.on_cpu and request.work < 10 * rules.USUAL_WORK and (value_at(model, "backbone.depth") or 0) >= 50:
+        plan.choose("There is no time to train so deep a backbone.", {"model.backbone.frozen_stages": 4})
+    rules.repeat_rare_classes(plan, survey)
+
+    if value_at(model, "backbone.cache_mb") and request.on_cpu and rules.cached_views(plan, survey, request, plenty):
+        return plan
+    tiled = MORE_PIXELS * rules.zoom_for(survey, plenty) * survey.image_size[0] > rules.LARGE_IMAGE
+    survey, window = (rules.as_tiles_see_it(survey), WINDOW) if tiled else (survey, None)
+    # Queries know places as shares of the image, so they train on whole images, or on windows as large as the tiles.
+    rules.augmented(plan, survey, MORE_PIXELS * rules.zoom_for(survey, plenty), window, window)
+    return plan
