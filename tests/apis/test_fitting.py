@@ -53,6 +53,7 @@ def test_the_printed_config_trains_the_same_weights_and_a_resumed_run_is_not_fit
     asked = "--data", scenes, "--time", "1m", "--prefer", "speed"
     status, text, errors = tbx("config", *asked)
     assert status == 0, errors
+    assert "--prefer accuracy, in" in text.replace("\n#", "")
     (tmp_path / "printed.py").write_text(text)
     assert tbx("train", tmp_path / "printed.py", "--work-dir", tmp_path / "a")[0] == 0
     assert tbx("train", *asked, "--work-dir", tmp_path / "b")[0] == 0

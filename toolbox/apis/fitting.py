@@ -21,7 +21,7 @@ from toolbox.data.formats.choice import place_and_formats
 from toolbox.data.io.folders import walk
 from toolbox.engine.builder import Builder
 from toolbox.engine.checkpoint import ForeignCheckpointError
-from toolbox.engine.costs import Costs, gflops, measure_costs
+from toolbox.engine.costs import Costs, gflops, measure_costs, prediction_seconds
 from toolbox.engine.hardware import choose_device
 from toolbox.engine.workdir import FITTED_HEADER
 from toolbox.errors import InputError, did_you_mean
@@ -79,7 +79,17 @@ def fit(
         plan.choose("The data that was surveyed. --data replaces it.", request.dataset_keys)
         builder = Builder(apply_overrides(plan.config(), overrides or {}))
         with naming_other_tasks(builder.training_data()[0]):
-            costs = measure_costs(builder, place)
+            costs = measure_costs(builder, place, seconds)
+        if plan.rival:
+            own, other = (
+                prediction_seconds(each, place, plan.rival[1]) for each in (builder, Builder(plan.rival[0].config()))
+            )
+            word = "accuracy" if goal == "speed" else "speed"
+            plan.reason += (
+                f" It predicts an image in {1000 * own:.0f} ms here; with --prefer {word}, in {1000 * other:.0f} ms."
+            )
+        else:
+            plan.reason += f" It predicts an image in about {1000 * costs.prediction:.0f} ms here."
     spent = IMPORTING + time.perf_counter() - started
     _fit_length(plan, costs, builder.config["global_batch_size"], seconds, spent)
     file.parent.mkdir(parents=True, exist_ok=True)
@@ -143,8 +153,7 @@ def _fit_length(plan: Plan, costs: Costs, batch: int, seconds: float, spent: flo
     warm_up = min(max(steps // 20, 5), 500)
     plan.choose(
         f"A step takes {1000 * costs.step:.0f} ms here, so {seconds / 60:g} minutes allow for"
-        f" {steps * batch / costs.images:.1f} passes over the data. Predicting an image takes about"
-        f" {1000 * costs.prediction:.0f} ms.",
+        f" {steps * batch / costs.images:.1f} passes over the data.",
         {"train_cfg": {"max_iters": steps, "val_interval": -(-steps // validations)}},
     )
     schedule = [

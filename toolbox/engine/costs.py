@@ -12,12 +12,18 @@ import torch
 
 from toolbox.data.loading.loader import TrainBatches
 from toolbox.data.loading.sampler import SampleStream, divide_batch
-from toolbox.engine.builder import Builder
+from toolbox.data.transforms import Pipeline
+from toolbox.engine.builder import Builder, val_batch_size
 from toolbox.engine.hardware import fastest_dtype, keep_freed_memory
 from toolbox.engine.optim import build_optim_wrapper
 from toolbox.engine.profiling import StepProfiler
+from toolbox.inference.images import Inference
+from toolbox.inference.predictor import Loaded
+from toolbox.tasks import task_named
 
-TIMED_SECONDS, LEAST_BATCHES, MOST_BATCHES = 3.0, 3, 24
+TIMED_SECONDS = 3.0  # in each 250 s of a run, since speed comes and goes
+LEAST_BATCHES, MOST_BATCHES = 3, 48
+WITH_HOOKS = 1.06  # times a bare step
 
 
 @dataclass(frozen=True)
@@ -33,8 +39,8 @@ class Costs:
     validation_images: int
 
 
-def measure_costs(builder: Builder, device: torch.device) -> Costs:
-    """With random weights, since they change no timing."""
+def measure_costs(builder: Builder, device: torch.device, seconds: float) -> Costs:
+    """For a run of so many `seconds`, a little of which this may take. The weights are random."""
     started, config = time.perf_counter(), builder.config
     (dataset, workers), scorer = builder.training_data(), builder.scorer()
     facts = dataset.open_for_training(scorer.dataset)
@@ -64,19 +70,36 @@ def measure_costs(builder: Builder, device: torch.device) -> Costs:
 
         step(0)  # kernels compile, and the optimizer takes its memory
         start = time.perf_counter() - started
+        half = TIMED_SECONDS * max(seconds / 250, 1) / 2
         first: list[float] = []
-        again: list[float] = []
-        while len(first) < LEAST_BATCHES or (sum(first + again) < TIMED_SECONDS and len(first) < MOST_BATCHES):
+        while len(first) < LEAST_BATCHES or (4 * sum(first) < half and len(first) < MOST_BATCHES):
             first.append(step(len(first) + 1))
-            again.append(step(len(first)))
+        # Not straight after their first time, when the processor would still hold them.
+        again: list[float] = []
+        while len(again) < len(first) or (sum(again) < half and len(again) < MOST_BATCHES):
+            again.append(step(len(again) % len(first) + 1))
         with torch.no_grad(), closing(scorer.sweep.batches(model.eval())) as validation:
             score, some = scorer.sweep.step(model, with_losses=True), list(islice(validation, 2))
             start += _seconds(partial(score, some[0][1]), device)  # more kernels compile
             members, batch = some[-1]
             prediction, repeated = (_seconds(partial(score, batch), device) / len(members) for _ in range(2))
-    usual, gap = statistics.fmean(again), statistics.median(a - b for a, b in zip(first, again, strict=True))
+    usual, gap = statistics.fmean(again), statistics.median(a - b for a, b in zip(first, again, strict=False))
     first_sight = gap / stream.batch_size if gap > 0.2 * usual else 0.0
-    return Costs(start, usual, first_sight, prediction, repeated, len(dataset), len(scorer.dataset))
+    return Costs(start, WITH_HOOKS * usual, first_sight, prediction, repeated, len(dataset), len(scorer.dataset))
+
+
+def prediction_seconds(builder: Builder, device: torch.device, image: str) -> float:
+    """From the file of an `image` to its answer."""
+    config, facts = builder.config, builder.training_data()[0].example_facts
+    pipeline = Pipeline(config["val_dataloader"]["dataset"].get("pipeline", ()))
+    with torch.random.fork_rng(devices=[]):
+        model = builder.environment.place(builder.model(facts), device, only_predicts=True).eval()
+    task, inference = (
+        task_named(model.task),
+        Inference(model, pipeline, val_batch_size(config)),
+    )
+    predictor = task.predictor(Loaded(inference, facts, config, "", task.model_noun, task.result))
+    return min(_seconds(partial(predictor, image), device) for _ in range(2))
 
 
 def gflops(device: torch.device) -> float:

@@ -52,6 +52,9 @@ class Plan:
     views: int = 1
     """How many forms of each image cost more when they are first seen, since something then keeps them."""
 
+    rival: "tuple[Plan, str] | None" = None
+    """The plan under the other `--prefer`, and an image on which to time both."""
+
     choices: list[tuple[str, dict[str, Any]]] = field(default_factory=list)
 
     def choose(self, reason: str, keys: Mapping[str, Any]) -> None:

@@ -81,7 +81,7 @@ def model_keys(config: Mapping[str, Any]) -> dict[str, Any]:
     stages = backbone.get("out_indices") or [int(name[-1]) for name in backbone.get("out_features") or ()] or (2, 3, 4)
     if get("encode_proj_layers", [2]) != [len(stages) - 1] or get("num_feature_levels", 3) != len(stages):
         raise ValueError("its encoder attends to another map than the last, or its decoder has further levels")
-    ours = {"out_indices": tuple(stage - 1 for stage in stages), "init_cfg": None, "norm_eval": True}
+    ours: dict[str, Any] = {"out_indices": tuple(stage - 1 for stage in stages), "init_cfg": None, "norm_eval": True}
     neck = {
         "out_channels": get("encoder_hidden_dim", 256),
         "expansion": get("hidden_expansion", 1.0),

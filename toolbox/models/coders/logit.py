@@ -8,7 +8,7 @@ from torch import Tensor
 from toolbox.models.coders.base import Coder
 from toolbox.models.coders.edges import centred, uncentred, written_like
 from toolbox.registry import CODERS
-from toolbox.structures import HORIZONTAL, ROTATED
+from toolbox.structures import HORIZONTAL, ROTATED, BoxType
 
 EPS = 1e-5
 
@@ -29,7 +29,8 @@ def as_shares(boxes: Tensor, others: Tensor, sizes: Tensor) -> tuple[Tensor, Ten
 class LogitCoder(Coder):
     """How the logits of the centre's and the sides' shares of the image differ from the reference's."""
 
-    box_type, code_size, reference = HORIZONTAL, 4, "framed"
+    box_type: BoxType = HORIZONTAL
+    code_size, reference = 4, "framed"
 
     def encode(self, reference: Tensor, boxes: Tensor) -> Tensor:
         start, end = as_shares(reference[..., :-2], boxes, reference[..., -2:])

@@ -52,6 +52,8 @@ class QueryHead(dense.DenseHead):
     Every stage learns, from a match of its own. `loss_bbox` compares shares of the image, and `loss_iou` boxes.
     """
 
+    loss_cls: nn.Module
+
     def __init__(
         self,
         box_type: BoxType,

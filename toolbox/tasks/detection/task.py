@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -59,22 +60,24 @@ class DetectionTask(Task):
         return check_detection(open_dataset(path), pipeline)
 
     def plan(self, request: Request) -> Plan:
-        found, rotated = self._surveyed(request)
-        return plan_detector(found, request, rotated)
+        found, rotated, example = self._surveyed(request)
+        other = replace(request, prefer="accuracy" if request.prefer == "speed" else "speed")
+        return replace(plan_detector(found, request, rotated), rival=(plan_detector(found, other, rotated), example))
 
     def plan_from(self, request: Request, start: Start) -> Plan:
-        found, rotated = self._surveyed(request)
+        found, rotated, _ = self._surveyed(request)
         return plan_fine_tuning(found, request, start, rotated)
 
-    def _surveyed(self, request: Request) -> tuple[Survey, bool]:
-        """With whether to learn angles."""
+    def _surveyed(self, request: Request) -> tuple[Survey, bool, str]:
+        """With whether to learn angles, and an image of the usual size."""
         data, validation = (
             DetectionDataset([], request.data, request.train_split, filter_cfg={"max_missing": 1}),  # training checks
             DetectionDataset([], None, request.val_split),
         )
         data.open_for_training(validation)
         rotated = request.learn == "rotated" or (request.learn != "boxes" and turned_share(data.truth) > TURNED)
-        return survey(data.truth, len(validation), data.levels, rotated), rotated
+        usual = data.truth.paths.tolist()[data.truth.sizes.prod(1).argsort()[len(data.truth) // 2]]
+        return survey(data.truth, len(validation), data.levels, rotated), rotated, usual
 
     def example_data(self, dataset: Any, folder: str, objects: int | None) -> Path | None:
         if not isinstance(dataset, DetectionDataset) or not (objects or dataset.data_root is None):
