@@ -15,7 +15,7 @@ from toolbox.registry import KINDS
 CONFIGS = "configs"
 # What the toolbox passes to a constructor that names it, and a config therefore cannot set.
 INFERRED = {
-    "models": ("classes", "max_objects", "object_sizes"),
+    "models": ("classes", "max_objects", "learnt_objects", "object_sizes"),
     "necks": ("in_channels", "in_strides"),
     "heads": ("num_classes", "classes", "in_channels", "strides", "box_type", "assigner", "sampler", "object_sizes"),
     "roi_extractors": ("in_channels", "strides"),

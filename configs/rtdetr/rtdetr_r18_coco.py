@@ -10,6 +10,7 @@ model = dict(
         depth=18,
         out_indices=(1, 2, 3),
         norm_eval=False,
+        first_shortcut=True,
         init_cfg=dict(type="Pretrained", checkpoint="timm/resnet18d.ra2_in1k"),
     ),
     neck=dict(type="HybridEncoder", expansion=0.5),

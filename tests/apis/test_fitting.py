@@ -99,6 +99,9 @@ def test_classes_with_a_side_are_not_mirrored(tmp_path):
     assert "RandomFlip" in str(load_config(fitting.fit(spots))["train_dataloader"])
     (spots / "red").rename(spots / "left_shoe")
     assert "RandomFlip" not in str(load_config(fitting.fit(spots))["train_dataloader"])
+    earlier = toolbox.train("gap_classifier_lite", spots, tmp_path / "run", iters=1).checkpoint
+    config = load_config(fitting.fit(spots, load_from=earlier))
+    assert config["load_from"] == earlier and "RandomFlip" not in str(config["train_dataloader"])
 
 
 def test_the_timing_follows_overrides_and_a_named_format_is_watched_for_changes(scenes, tmp_path):

@@ -110,13 +110,16 @@ def test_deims_loss_on_paper():
 
 
 def test_queries_follow_the_most_crowded_image_and_stored_ones_still_load():
-    def detector(head, max_objects):
+    def detector(head, max_objects, **facts):
         backbone = {"type": "ResNet", "depth": 18, "base_channels": 4, "out_indices": (1,)}
         spec = {"type": "SingleStageDetector", "backbone": backbone, "head": NARROW | {"type": head}}
-        return MODELS.build(spec | {"test_cfg": {"nms": None, "score_thr": 0}}, classes=["a"], max_objects=max_objects)
+        return MODELS.build(
+            spec | {"test_cfg": {"nms": None, "score_thr": 0}}, classes=["a"], max_objects=max_objects, **facts
+        )
 
     for head in ("DETRHead", "DFINEHead"):
         assert len(detector(head, 400).eval()(torch.rand(1, 3, 256, 256), mode="predict")[0]) == 600
+    assert detector("DFINEHead", 400, learnt_objects=20).head.num_queries == 30  # a test leaves the network as it is
     weights, tested, tuned = detector("DETRHead", 0).state_dict(), detector("DETRHead", 20), detector("DETRHead", 20)
     load_all(tested, weights, "stored")
     load_fitting(tuned, ["a"], weights, "stored")

@@ -22,6 +22,11 @@ def test_the_quick_overlap_is_the_iou_of_boxes_at_one_angle():
     torch.testing.assert_close(_overlaps(turned[None])[0], ROTATED.overlaps(turned, turned), atol=1e-4, rtol=0)
 
 
+def test_long_boxes_that_cross_are_not_one_object():
+    boxes = torch.tensor([[50.0, 50, 100, 10, 0], [50, 50, 100, 10, 0.5]])
+    torch.testing.assert_close(_overlaps(boxes[None])[0], ROTATED.overlaps(boxes, boxes), atol=0.01, rtol=0)
+
+
 def decoded(boxes, scores, num_boxes):
     """By a refiner that has not learnt, and so moves nothing."""
     backbone, head = {"type": "ResNet", "depth": 18, "base_channels": 4, "out_indices": (1,)}, {"type": "RTMDetHead"}

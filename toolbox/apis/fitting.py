@@ -13,10 +13,10 @@ import psutil
 import torch
 
 from toolbox import storage
-from toolbox.apis.loading import stored_config
 from toolbox.apis.pretrained import is_published, read_any_checkpoint
 from toolbox.arguments import Spec
 from toolbox.config import apply_overrides
+from toolbox.config.keys import DEFAULTS
 from toolbox.data.formats.choice import place_and_formats
 from toolbox.data.io.folders import walk
 from toolbox.engine.builder import Builder
@@ -55,13 +55,14 @@ def fit(
     overrides: Spec | None = None,
 ) -> Path:
     """The config's file, in the cache. It is timed under the `overrides` that the run will lay over it."""
-    started, seconds, place = time.perf_counter(), seconds_in(time_limit or DEFAULT_TIME), choose_device(device)
+    seconds, place = seconds_in(time_limit or DEFAULT_TIME), choose_device(device)
     if prefer not in (None, "accuracy", "speed"):
         raise InputError(f"--prefer: expected accuracy or speed, got {prefer!r}.")
     path = storage.local_dataset(data)
     goal: Literal["accuracy", "speed"] = "speed" if prefer == "speed" else "accuracy"
     request = Request(storage.absolute(data), train_split, val_split, seconds, goal, task, place.type == "cpu", 0)
     start = _start(load_from) if load_from else None
+    started = time.perf_counter()  # after any download
     key = repr((request, start, __version__, str(place), torch.get_num_threads(), overrides or {}, _state(path)))
     file = storage.cache_folder("fitted", key) / "config.py"
     if file.exists() and time.time() - file.stat().st_mtime < KEPT_FOR:
@@ -113,10 +114,10 @@ def seconds_in(text: str | float) -> float:
 
 def _start(source: Location) -> Start:
     try:
-        config = stored_config(read_any_checkpoint(source))
+        config = read_any_checkpoint(source)["config"]
     except ForeignCheckpointError as error:
         raise InputError(f"{source}: it does not say what model it is of. Name that model's config too.") from error
-    return Start(str(source) if is_published(source) else storage.absolute(source), config)
+    return Start(str(source) if is_published(source) else storage.absolute(source), DEFAULTS | config)
 
 
 def _task_for(path: Path, word: str | None) -> Task:

@@ -29,6 +29,11 @@ def import_model(
     config: Location, weights: Location | None, out: Location, names: Location | None = None
 ) -> ImportResult:
     """Write the checkpoint `out`, NAME.pth, and beside it NAME_config.py. A hub model needs no `weights`."""
+    if weights is None and (names or not hub.is_model(config)):
+        raise InputError(
+            f"{config}: write `tbx import CONFIG WEIGHTS OUT.pth` or, for a hub id or a folder with a config.json,"
+            " which names its own classes, `tbx import MODEL OUT.pth`."
+        )
     if not str(out).endswith(".pth") or os.path.isdir(out):
         raise InputError(f"{out}: the checkpoint to write is a file whose name ends in .pth.")
     if weights and storage.absolute(out) == storage.absolute(weights):
@@ -44,11 +49,6 @@ def import_model(
 
 def _translate(config: Location, weights: Location | None, names: Location | None) -> Imported:
     if weights is None:
-        if names or not hub.is_model(config):
-            raise InputError(
-                f"{config}: write `tbx import CONFIG WEIGHTS OUT.pth` or, for a hub id or a folder with a config.json,"
-                " which names its own classes, `tbx import MODEL OUT.pth`."
-            )
         return hub.import_from_hub(config)
     kind = Path(config).suffix.lower()
     if kind not in (".py", ".cfg"):

@@ -11,15 +11,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "config", metavar="CONFIG", help="a hub id or its folder, a .py of MMDetection or MMRotate, or a Darknet .cfg"
     )
     parser.add_argument(
-        "weights", metavar="WEIGHTS", nargs="?", help="for a .py its checkpoint, and for a .cfg its weights"
+        "weights", metavar="WEIGHTS", help="for a .py its checkpoint, and for a .cfg its weights; otherwise none"
     )
-    parser.add_argument("out", metavar="OUT.pth", help="the checkpoint to write; OUT_config.py goes beside it")
+    out = parser.add_argument("out", metavar="OUT.pth", help="the checkpoint to write; OUT_config.py goes beside it")
+    out.required = False  # a hub model has no WEIGHTS. With nargs="?", no option could stand between the three
     parser.add_argument("--names", metavar="FILE", help="the classes' names, one a line")
 
 
 def run(args: argparse.Namespace, show: options.Show) -> None:
     from toolbox.apis.importing import import_model
 
+    if args.out is None:
+        args.weights, args.out = None, args.weights
     result = import_model(args.config, args.weights, args.out, args.names)
     show(f"Checkpoint: {args.out}")
     if result.complete:

@@ -12,6 +12,7 @@ class Facts(TypedDict, total=False):
     classes: list[str]  # of a recogniser, its characters
     category_ids: list[int]  # the labels' own number for each class
     max_objects: int  # in one image
+    learnt_objects: int  # in a test, whose data raises `max_objects`: the checkpoint's own
     object_sizes: list[list[float]]  # widths and heights as the network sees them, for a sample
     levels: list[float]  # the samples of deep images that become 0 and 255
     tiling: dict[str, Any]  # that the training images were cut with

@@ -6,6 +6,7 @@ from typing import Any
 
 from torch import Tensor
 
+from toolbox.data.spelling import spelt_as
 from toolbox.errors import InputError, first_few
 from toolbox.models import Model
 from toolbox.models.stored import suit_coders, suit_normalisation, suit_queries
@@ -41,7 +42,7 @@ def load_fitting(model: Model, classes: Sequence[str], content: Any, source: str
     weights = content.get("state_dict", content) if isinstance(content, dict) else None
     if not (isinstance(weights, dict) and weights and all(isinstance(v, Tensor) for v in weights.values())):
         raise InputError(f"{source}: it holds no weights. --load-from takes a checkpoint or a state dict.")
-    old_classes = content.get("facts", {}).get("classes", classes)
+    old_classes = spelt_as(content.get("facts", {}).get("classes", classes), classes, source, merge=False)
 
     weights, own = suit_queries(model, suit_normalisation(model, weights), exactly=False), model.state_dict()
     if list(old_classes) != list(classes):

@@ -1,5 +1,6 @@
 """Sets a model up as stored weights were trained, where its config alone would now build another."""
 
+import logging
 from collections.abc import Mapping
 
 import torch
@@ -8,6 +9,8 @@ from torch import Tensor, nn
 from toolbox.models.base import Model
 from toolbox.models.coders import ElongationCoder
 from toolbox.models.heads import DETRHead
+
+logger = logging.getLogger(__name__)
 
 NORMALISATION = "data_preprocessor.defaults"
 QUERIES = "head.queries.weight"
@@ -35,6 +38,8 @@ def suit_queries(model: Model, weights: Mapping[str, Tensor], exactly: bool) -> 
     if not isinstance(head, DETRHead) or stored is None or stored.shape[1:] != head.queries.weight.shape[1:]:
         return dict(weights)
     own = head.queries.weight.detach()
+    if len(stored) > len(own) and not exactly:
+        logger.warning("Of %d learnt queries, %d are kept. model.head.num_queries keeps more.", len(stored), len(own))
     if exactly and len(stored) != len(own):
         head.queries = nn.Embedding.from_pretrained(stored.to(own.device), freeze=False)
     return {**weights, QUERIES: stored if exactly else torch.cat([stored, own[len(stored) :].cpu()])[: len(own)]}

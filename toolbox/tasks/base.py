@@ -58,6 +58,9 @@ class Task:
     truth: ClassVar[type] = object
     """What its datasets' `truth` is. A plugin's dataset with another kind is scored with the defaults."""
 
+    model_dataset_keys: Sequence[str] = ()
+    """A dataset's settings that belong to a trained model, and so carry over when it is fine-tuned."""
+
     precedence = 10
     """Of the tasks that could read a dataset, the one with the highest checks it."""
 
@@ -94,8 +97,14 @@ class Task:
         """As `plan`, around a trained model, which sees images as it always has."""
         plan = self.plan(request)
         plan.start_from(start, plan.config()["global_batch_size"])
-        keys = (f"{loader}_dataloader.dataset.pipeline" for loader in ("train", "val"))
-        plan.choose("Their way of seeing an image.", {key: value_at(start.config, key) or [] for key in keys})
+        own = plan.config()["train_dataloader"]["dataset"]["pipeline"]
+        barred = () if any(step["type"] == "RandomFlip" for step in own) else ("RandomFlip",)
+        keys = {}
+        for loader in ("train_dataloader", "val_dataloader"):
+            dataset = value_at(start.config, f"{loader}.dataset") or {}
+            keys[f"{loader}.dataset.pipeline"] = [s for s in dataset.get("pipeline", ()) if s["type"] not in barred]
+            keys |= {f"{loader}.dataset.{key}": dataset[key] for key in self.model_dataset_keys if key in dataset}
+        plan.choose("Their way of seeing an image.", keys)
         return plan
 
     def example_data(self, dataset: Dataset, folder: str, objects: int | None) -> Path | None:

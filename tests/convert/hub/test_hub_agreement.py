@@ -1,5 +1,6 @@
 """Imported detection transformers, beside `transformers` itself."""
 
+import json
 from pathlib import Path
 
 import pytest
@@ -63,6 +64,9 @@ def largest_gap(ours, theirs, scores, width, height):
 @torch.no_grad()
 def test_the_outputs_agree(shape, settings, tmp_path):
     theirs, inputs = save(tmp_path, shape, **settings), images(1, 448, 224)  # wide enough for cells at the border
+    config = json.loads((tmp_path / "config.json").read_text())
+    config.pop("reg_scale", None)  # the published files have it in a tensor alone
+    (tmp_path / "config.json").write_text(json.dumps(config | {"dilation": None}))
     out = theirs(inputs)
     assert largest_gap(imported(tmp_path).candidates(inputs), out, out.logits.sigmoid(), 448, 224) < 1e-3
 
@@ -123,8 +127,8 @@ def test_a_recipe_has_the_published_number_of_parameters(name, millions):
         config = SHAPES[name](num_labels=80, tie_word_embeddings=False, freeze_backbone_batch_norms=False)
         theirs = transformers.AutoModelForObjectDetection.from_config(config).model
     count = sum(each.numel() for each in ours.parameters())
-    # They keep a row for padding and D-FINE's two constants. ImageNet's ResNet lacks the first shortcut.
-    spare = config.d_model + (64 * 64 + 2 * 64 if name.startswith("rtdetr") else 2)
+    # They keep a row for padding and D-FINE's two constants.
+    spare = config.d_model + (0 if name.startswith("rtdetr") else 2)
     assert count == sum(each.numel() for each in theirs.parameters()) - spare
     assert round(count / 1e6) == millions
 

@@ -14,7 +14,7 @@ from toolbox.config import load_config
 from toolbox.convert import hub
 from toolbox.data.synthetic import write_scenes
 from toolbox.engine.builder import Builder
-from toolbox.engine.weights import load_fitting
+from toolbox.engine.weights import load_all, load_fitting
 from toolbox.errors import InputError
 from toolbox.structures import ROTATED
 
@@ -47,7 +47,7 @@ def test_classes_keep_their_rows_by_name_and_a_rotated_model_starts_with_the_sam
         load_fitting(built, classes, content, "hub")
         return built.eval()
 
-    weights = started(["yak", "cat"]).state_dict()
+    weights = started(["yak", "Cat"]).state_dict()
     for name in ("head.seed_class.weight", "head.class_embed.2.bias", "head.denoising.embedding.weight"):
         assert torch.equal(weights[name][1], content["state_dict"][name][0])
     inputs = torch.rand(1, 3, 128, 160)
@@ -93,7 +93,7 @@ def test_settings_that_cannot_be_followed_are_refused(folder, change, message, t
 
 def test_missing_or_damaged_weights_are_refused(folder, tmp_path):
     shutil.copy(folder / "config.json", tmp_path)
-    with pytest.raises(InputError, match="it has no model.safetensors"):
+    with pytest.raises(InputError, match="it has no model"):
         toolbox.load(tmp_path)
     (tmp_path / "model.safetensors").write_bytes((folder / "model.safetensors").read_bytes()[:9999])
     with pytest.raises(InputError, match="cut short"):
@@ -110,3 +110,12 @@ def test_a_failed_download_stops_the_run_and_a_mistyped_path_is_not_sent(scenes,
     assert status == 2 and "in a folder and name that" in errors and not (tmp_path / "run").exists()
     (tmp_path / "work").mkdir()
     assert [hub.is_id(name) for name in ("owner/model", "work/last", "owner/last.pth", "a/b/c")] == [True] + [False] * 3
+
+
+def test_the_shipped_recipe_takes_every_weight_and_cocos_classes_get_cocos_names(tmp_path, public_data):
+    categories = json.loads(next((public_data / "coco-tiny/annotations").glob("inst*.json")).read_text())["categories"]
+    names = [category["name"] for category in categories]
+    save(tmp_path, "rtdetr_r18_coco", id2label=dict(enumerate(name.replace("couch", "sofa") for name in names)))
+    imported = hub.import_from_hub(tmp_path)
+    assert (imported.classes, imported.category_ids) == (names, [category["id"] for category in categories])
+    load_all(Builder(load_config("rtdetr_r18_coco")).model({"classes": names}), imported.state_dict, "hub")

@@ -12,12 +12,14 @@ from toolbox.data.seeding import Draw
 from toolbox.data.synthetic import write_scenes
 from toolbox.data.transforms import Pipeline
 from toolbox.engine.builder import Builder
+from toolbox.errors import InputError
 from toolbox.tasks import task_named
 from toolbox.tasks.detection import DetectionDataset
 from toolbox.tasks.detection.before_training import misfits
+from toolbox.tasks.detection.fine_tuning import plan_fine_tuning
 from toolbox.tasks.detection.rules import plan_detector
 from toolbox.tasks.detection.survey import Survey, survey
-from toolbox.tasks.plans import Request
+from toolbox.tasks.plans import Request, Start
 
 ASKED = Request("data", None, None, 900, "accuracy", None, True, 120)
 PHOTOS = Survey(
@@ -152,3 +154,40 @@ def test_a_config_that_does_not_suit_the_objects_is_told_from_one_that_does(tmp_
 def test_tiles_overlap_by_the_objects_length_in_the_files_when_scenes_differ_in_size():
     tile = fitted(replace(SCENES, unscaled=((160, 280), (480, 640))))["val_cfg"]["tile"]
     assert tile["overlap"] > 640 * tile["scales"][0] and tile["scales"][0] < 0.25
+
+
+def tuned(name, data, rotated=False, options=None, **asked):
+    return plan_fine_tuning(data, replace(ASKED, **asked), Start("start.pth", load_config(name, options)), rotated)
+
+
+@pytest.mark.parametrize("data", [PHOTOS, SCENES])
+@pytest.mark.parametrize("name", ["detr_r50_coco", "dinov2_lite", "dinov2_s", "faster_rcnn_lite", "yolov3_lite"])
+def test_a_recipe_around_a_trained_model_keeps_it_and_builds(name, data, tmp_path):
+    plan, start = tuned(name, data), load_config(name)
+    (tmp_path / "fitted.py").write_text(plan.text())
+    config = load_config(tmp_path / "fitted.py")
+    assert config == plan.config()
+    assert config["model"].get("neck") == start["model"].get("neck")
+    assert config["optim_wrapper"]["optimizer"]["lr"] <= start["optim_wrapper"]["optimizer"]["lr"]
+    with torch.device("meta"):
+        Builder(config).check()
+
+
+@pytest.mark.parametrize("longest", [60, 160, 400, 900])
+@pytest.mark.parametrize("size", [(1024, 768), (6000, 6000)])
+def test_queries_train_on_windows_as_large_as_their_tiles_or_on_whole_images(size, longest):
+    config = tuned("detr_r50_coco", replace(SCENES, image_size=size, lengths=(50, longest))).config()
+    window, tile = max(steps(config, "RandomCrop")[-1]["crop_size"]), config["val_cfg"].get("tile")
+    assert window == (tile["size"] if tile else seen_size(config)) <= 1280
+
+
+def test_a_trained_model_that_cannot_turn_says_so():
+    assert "built for horizontal boxes" in tuned("fcos_lite", RADAR, True).reason
+    with pytest.raises(InputError, match="built for horizontal boxes"):
+        tuned("fcos_lite", RADAR, True, learn="rotated")
+
+
+def test_a_key_of_a_strangers_checkpoint_stays_text(tmp_path):
+    plan = tuned("fcos_lite", PHOTOS, options={"model.head": {"a=exit(), b": float("inf")}})
+    (tmp_path / "fitted.py").write_text(plan.text())
+    assert load_config(tmp_path / "fitted.py")["model"]["head"]["a=exit(), b"] == float("inf")

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+from torch import Tensor
+
 from toolbox.errors import InputError
 
 RECIPES = {
@@ -27,11 +29,12 @@ ONLY = {
     "batch_norm_eps": 1e-5,
     "eval_idx": -1,
     "layer_scale": 1,
-    "up": 0.5,
+    "use_focal_loss": True,
     "hidden_act": "relu",
     "downsample_in_first_stage": False,
     "downsample_in_bottleneck": False,
 }
+BILINEAR = 2  # as Pillow numbers it
 RESNETS = {(2, 2, 2, 2): 18, (3, 4, 6, 3): 50, (3, 4, 23, 3): 101, (3, 8, 36, 3): 152}
 # By the width of the stem and of the first stage.
 HGNETS = {
@@ -54,12 +57,12 @@ def recipe_for(config: Mapping[str, Any], source: str) -> str:
         )
     only = ONLY | {"activation_function": "relu" if kind == "detr" else "silu"}
     for key, value in (*config.items(), *(config.get("backbone_config") or {}).items()):
-        if value != only.get(key, value):
+        if value is not None and value != only.get(key, value):
             raise InputError(f"{source}: config.json has {key} = {value!r:.60}. Only {only[key]!r} can be imported.")
     return RECIPES[kind]
 
 
-def model_keys(config: Mapping[str, Any]) -> dict[str, Any]:
+def model_keys(config: Mapping[str, Any], weights: Mapping[str, Tensor]) -> dict[str, Any]:
     """A config.json may leave out what is at the default of `transformers`."""
     kind, get, backbone = config["model_type"], config.get, config.get("backbone_config") or {}
     is_detr = kind == "detr"
@@ -97,10 +100,13 @@ def model_keys(config: Mapping[str, Any]) -> dict[str, Any]:
     }
     if kind == "d_fine":
         ours["size"] = HGNETS[backbone.get("stem_channels", [48])[-1], backbone.get("stage_out_channels", [128])[0]]
-        neck["depth"], head["reg_scale"] = round(3 * get("depth_mult", 1.0)), get("reg_scale", 4.0)
+        neck["depth"] = round(3 * get("depth_mult", 1.0))
+        # These two count as they are stored, whatever config.json says.
+        head["reg_scale"] = abs(float(weights["model.decoder.reg_scale"]))
+        if abs(float(weights["model.decoder.up"])) != 0.5:
+            raise ValueError("its `up` is not 0.5")
     else:
         ours |= {"depth": _resnet_depth(backbone), "base_channels": backbone.get("embedding_size", 64)}
-        ours["first_shortcut"] = True
     return {"model.backbone": ours, "model.neck": neck, "model.head": head}
 
 
@@ -117,7 +123,11 @@ def image_keys(preprocessor: Mapping[str, Any], kind: str) -> dict[str, Any]:
     else:
         resize |= {"scale": (size.get("longest_edge") or 10**5, size["shortest_edge"]), "round_down": True}
     pipeline = [resize] if get("do_resize", True) else []
-    if get("do_pad") and (frame := get("pad_size")):
+    if get("resample", BILINEAR) != BILINEAR:
+        raise ValueError("its `resample` is not bilinear")
+    if get("do_pad") and (frame := get("pad_size")) and not is_detr:  # DETR does not attend to padding
+        if get("do_normalize"):
+            raise ValueError("it pads to `pad_size` after `do_normalize`")
         pipeline.append({"type": "Pad", "size": (frame["width"], frame["height"])})
     unit = 1 / get("rescale_factor", 1 / 255) if get("do_rescale", True) else 1
     mean, std = get("image_mean", (0.485, 0.456, 0.406)), get("image_std", (0.229, 0.224, 0.225))

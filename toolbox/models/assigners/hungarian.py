@@ -8,11 +8,11 @@ from torch import Tensor
 from toolbox.arguments import Spec
 from toolbox.errors import InputError
 from toolbox.models.assigners.assignment import Assignment
-from toolbox.models.assigners.base import Assigner
+from toolbox.models.assigners.base import PAIRS_ON_ACCELERATOR, PAIRS_ON_CPU, Assigner
 from toolbox.models.coders.logit import as_shares
 from toolbox.ops.matching import cheapest_pairs
 from toolbox.registry import ASSIGNERS, LOSSES
-from toolbox.structures import HORIZONTAL, ROTATED, Targets
+from toolbox.structures import HORIZONTAL, ROTATED, Targets, box_type_of
 
 CLASS_COST = {"type": "FocalLoss", "loss_weight": 2.0}
 L1_LOSS = {"type": "L1Loss", "loss_weight": 5.0}
@@ -56,6 +56,8 @@ class HungarianAssigner(Assigner):
         return self.cls_cost(logits, torch.ones_like(logits)) - self.cls_cost(logits, torch.zeros_like(logits))
 
     def _box_costs(self, boxes: Tensor, objects: Tensor, size: Tensor) -> Tensor:
-        loss, column = self.iou_costs[HORIZONTAL if boxes.shape[1] == HORIZONTAL.dim else ROTATED], boxes.unsqueeze(1)
-        overlap = loss.pairwise(boxes, objects) if hasattr(loss, "pairwise") else loss(column, objects)
-        return self.bbox_cost(*as_shares(column, objects, size)).sum(2) + overlap
+        loss, column, costs = self.iou_costs[box_type_of(boxes)], boxes.unsqueeze(1), []
+        for some in objects.split(max((PAIRS_ON_CPU if boxes.is_cpu else PAIRS_ON_ACCELERATOR) // len(boxes), 1)):
+            overlap = loss.pairwise(boxes, some) if hasattr(loss, "pairwise") else loss(column, some)
+            costs.append(self.bbox_cost(*as_shares(column, some, size)).sum(2) + overlap)
+        return torch.cat(costs, 1)

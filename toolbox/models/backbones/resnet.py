@@ -97,7 +97,7 @@ class ResNet(nn.Module):
         require(-1 <= frozen_stages <= 4, "frozen_stages is from -1 to 4")
         require(base_channels >= 2, "base_channels is at least 2")
         self.out_indices, self.norm_eval = sorted(set(out_indices)), norm_eval
-        self.pretrained = pretrained_source(init_cfg)
+        self.pretrained, self.added_shortcut = pretrained_source(init_cfg), first_shortcut and depth < 50
 
         half = base_channels // 2
         if self.v1d:
@@ -158,6 +158,9 @@ class ResNet(nn.Module):
                 weights = {new + k[len(old) :] if k.startswith(old) else k: v for k, v in weights.items()}
         # A deeper ResNet holds every name of a shallower one, so spare blocks are a mismatch too.
         stages, own = tuple(name for name, _ in self.named_children() if name.startswith("layer")), self.state_dict()
+        if self.added_shortcut:  # ImageNet's networks lack it, so it starts as the identity
+            added = {name: value for name, value in own.items() if name.startswith("layer1.0.downsample.")}
+            weights = {name: nn.init.dirac_(each) if each.ndim == 4 else each for name, each in added.items()} | weights
         spare = [name for name in weights if name.startswith(stages) and ".conv" in name and name not in own]
         load_weights(self, weights, self.pretrained, spare)
 

@@ -12,7 +12,7 @@ from toolbox.models.heads.dense import Candidates, run_head
 from toolbox.models.heads.edges import EdgeRefiner
 from toolbox.models.samplers import take
 from toolbox.registry import MODELS
-from toolbox.structures import Targets
+from toolbox.structures import ROTATED, Targets, box_type_of
 
 VIEWS = 4  # candidates that are looked at for each box
 SAME_OBJECT = 0.5  # IoU
@@ -72,8 +72,12 @@ class RefinedDetector(SingleStageDetector):
 
 
 def _overlaps(boxes: Tensor) -> Tensor:
-    """[B, N, N]: the IoU that two boxes would have at the same angle. That is quick, and exports."""
-    before, after = edge_moves(boxes.unsqueeze(2), boxes.unsqueeze(1)).split(2, 3)
+    """[B, N, N]: the IoU of boxes at one angle, and about that of others. It is quick, and exports."""
+    own, others = boxes.unsqueeze(2), boxes.unsqueeze(1)
+    before, after = edge_moves(own, others).split(2, 3)
     shared, other = (1 + before.clamp(max=0) + after.clamp(max=0)).clamp(min=0), 1 + before + after
     shared, other = shared[..., 0] * shared[..., 1], other[..., 0] * other[..., 1]
+    if box_type_of(boxes) is ROTATED:  # long boxes that cross share little
+        sides, turn = ROTATED.sizes(own), written_like(others, own)[..., 4] - own[..., 4]
+        shared = shared / (turn.sin().abs() * sides.amax(3) / sides.amin(3).clamp(min=1e-6)).clamp(min=1)
     return shared / (1 + other - shared)

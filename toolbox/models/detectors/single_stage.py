@@ -1,5 +1,6 @@
 """Backbone, neck and one head."""
 
+import logging
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,12 +14,14 @@ from toolbox.models.heads.dense import Candidates, DenseHead, run_head
 from toolbox.registry import ASSIGNERS, HEADS, MODELS
 from toolbox.structures import Batch, Targets
 
+logger = logging.getLogger(__name__)
+
 
 @MODELS.register_module(name=["SingleStageDetector", "FCOS", "RetinaNet", "YOLOV3", "RTMDet"])
 class SingleStageDetector(Detector):
     """A detector of horizontal or rotated boxes that predicts in one pass.
 
-    `classes`, `max_objects` and `object_sizes` come from the data.
+    `classes`, `max_objects` and `object_sizes` come from the data. So does `learnt_objects`, in a test.
     """
 
     def __init__(
@@ -33,6 +36,7 @@ class SingleStageDetector(Detector):
         test_cfg: Spec | None = None,
         max_objects: int = 0,
         object_sizes: Sequence[Sequence[float]] = (),
+        learnt_objects: int | None = None,
     ) -> None:
         super().__init__(backbone, neck, box_type, data_preprocessor)
         self.head = HEADS.build(
@@ -40,13 +44,16 @@ class SingleStageDetector(Detector):
             num_classes=len(classes),
             **self.head_facts(),
             object_sizes=object_sizes,
-            max_objects=max_objects,
+            max_objects=max_objects if learnt_objects is None else learnt_objects,
             assigner=call_with(_train_cfg, train_cfg or {}, "model.train_cfg"),
         )
         require(isinstance(self.head, DenseHead), f"{head['type']} cannot be the head. Use one such as RetinaHead")
         self._fit_anchors(object_sizes)
         self.rows_before_classes = getattr(self.head, "rows_before_classes", 0)
-        most = max(max_objects, getattr(self.head, "num_queries", 0))
+        self.queries = getattr(self.head, "num_queries", 0)
+        most = max(max_objects, self.queries)
+        if learnt_objects is not None and max_objects > max(learnt_objects, self.queries) and self.queries:
+            logger.warning("An image has %d objects, and the model %d queries. --tile finds more.", most, self.queries)
         self.select = call_with(Selection, test_cfg or {}, "model.test_cfg", max_objects=most)
 
     def outputs(self, inputs: Tensor, sizes: Tensor, targets: Targets | None = None) -> Any:
@@ -57,6 +64,9 @@ class SingleStageDetector(Detector):
 
     def decode(self, out: Any) -> Candidates:
         return self.head.decode(out)
+
+    def prediction_settings(self) -> dict[str, Any]:
+        return super().prediction_settings() | ({"queries": self.queries} if self.queries else {})
 
     def per_class_weights(self) -> list[str]:
         layers = tuple(f"head.{layer}." for layer in getattr(self.head, "class_layers", ()))

@@ -38,6 +38,7 @@ class DETRHead(QueryHead):
         assigner: Assigner | None = None,
         max_objects: int = 0,
         num_queries: int = 100,
+        max_queries: int | None = None,
         feat_channels: int = 256,
         num_encoder_layers: int = 6,
         num_layers: int = 6,
@@ -51,7 +52,7 @@ class DETRHead(QueryHead):
         loss_iou: Spec | None = None,
     ) -> None:
         assigner = assigner or HungarianAssigner(dense.SOFTMAX_CROSS_ENTROPY)
-        super().__init__(box_type, assigner, num_queries, max_objects, loss_bbox, loss_iou)
+        super().__init__(box_type, assigner, num_queries, max_objects, max_queries, loss_bbox, loss_iou)
         require(feat_channels > 0 and feat_channels % 4 == 0, "feat_channels is a multiple of 4")
         require(num_layers > 0 and background_weight > 0, "num_layers and background_weight are above 0")
         self.stride, self.background_weight, width = strides[-1], background_weight, feat_channels
@@ -85,6 +86,7 @@ class DETRHead(QueryHead):
     def class_loss(self, out: Guesses, match: Assignment) -> Tensor:
         wanted = torch.cat([match.one_hot(out.logits.shape[3] - 1), ~match.positive.unsqueeze(2)], 2)
         weight = torch.where(match.positive, 1, self.background_weight) * ~match.ignored
+        weight = weight * (out.sizes.amax(1, keepdim=True) > 1)  # not the blank image of an idle process
         entropy = unreduced(self.loss_cls, out.logits.flatten(1, 2), wanted).sum(2)
         return (entropy * weight).sum() / per_stage(weight, out)
 

@@ -9,6 +9,7 @@ from toolbox.models.assigners.hungarian import OVERLAP_LOSSES
 from toolbox.models.averaging import share_of_total
 from toolbox.models.coders.edges import places_in, with_edges_moved
 from toolbox.models.layers.attention import mlp, zeroed
+from toolbox.models.layers.sampling import read_at
 from toolbox.models.losses import unreduced
 from toolbox.models.samplers import take
 from toolbox.models.samplers.random import uniform
@@ -58,9 +59,9 @@ class EdgeRefiner(nn.Module):
 
     def forward(self, features: Tensor, boxes: Tensor) -> tuple[Tensor, Tensor]:
         """From a map and `boxes` [B, K, D], better boxes, and the logits [B, K] of the given ones' IoUs."""
-        x, y = places_in(boxes.unsqueeze(2), self.shares).unbind(3)
-        grid = torch.stack([x / (self.stride * features.shape[3]), y / (self.stride * features.shape[2])], 3) * 2 - 1
-        read = F.grid_sample(features.float(), grid, align_corners=False).permute(0, 2, 3, 1).contiguous()
+        read = (
+            read_at(features, self.stride, places_in(boxes.unsqueeze(2), self.shares)).permute(0, 2, 3, 1).contiguous()
+        )
         strips, middle = read.split([4 * ACROSS * ALONG, len(MIDDLE)], 2)
         points = F.silu(self.point(torch.cat([strips, (strips - middle.mean(2, keepdim=True)).square()], 3)))
         points, sides = points.unflatten(2, (4, ACROSS, ALONG)), self.box_type.sizes(boxes).clamp(min=2)

@@ -7,7 +7,16 @@ import torch
 from torch import Tensor, nn
 
 from toolbox.arguments import Spec, require
-from toolbox.models.assigners import Assigner, Assignment, HungarianAssigner
+from toolbox.models.assigners import (
+    Assigner,
+    Assignment,
+    ATSSAssigner,
+    DynamicSoftLabelAssigner,
+    FCOSAssigner,
+    GridAssigner,
+    HungarianAssigner,
+    MaxIoUAssigner,
+)
 from toolbox.models.assigners.hungarian import OVERLAP_LOSSES
 from toolbox.models.averaging import share_of_total
 from toolbox.models.coders.logit import as_shares
@@ -18,6 +27,7 @@ from toolbox.registry import LOSSES
 from toolbox.structures import BoxType, Targets
 
 QUERIES_PER_OBJECT = 1.5
+DENSE_ASSIGNERS = ATSSAssigner, DynamicSoftLabelAssigner, FCOSAssigner, GridAssigner, MaxIoUAssigner
 
 
 class Guesses(NamedTuple):
@@ -49,6 +59,7 @@ class BoxLayers(nn.Module):
 class QueryHead(dense.DenseHead):
     """There are `num_queries`, or half as many again as the objects of the most crowded image if that is more.
 
+    For a model that sees large images in tiles, `max_queries` bounds that.
     Every stage learns, from a match of its own. `loss_bbox` compares shares of the image, and `loss_iou` boxes.
     """
 
@@ -60,13 +71,17 @@ class QueryHead(dense.DenseHead):
         assigner: Assigner | None,
         num_queries: int,
         max_objects: int,
+        max_queries: int | None,
         loss_bbox: Spec,
         loss_iou: Spec | None,
     ) -> None:
         super().__init__()
         require(num_queries > 0, "num_queries is above 0")
+        require(
+            not isinstance(assigner, DENSE_ASSIGNERS), "queries need the HungarianAssigner. Set model.train_cfg=None"
+        )
         self.box_type, self.assigner = box_type, assigner or HungarianAssigner()
-        self.num_queries = max(num_queries, math.ceil(QUERIES_PER_OBJECT * max_objects))
+        self.num_queries = max(num_queries, min(math.ceil(QUERIES_PER_OBJECT * max_objects), max_queries or 2**31))
         self.loss_bbox = dense.build_class_loss(loss_bbox)
         self.loss_iou = LOSSES.build(loss_iou or OVERLAP_LOSSES[box_type], box_type=box_type)
         require(getattr(self.loss_iou, "compares", None) == "boxes", "loss_iou compares boxes, as GIoULoss does")

@@ -47,6 +47,7 @@ class RTDETRHead(QueryHead):
         assigner: Assigner | None = None,
         max_objects: int = 0,
         num_queries: int = 300,
+        max_queries: int | None = None,
         feat_channels: int | None = None,
         num_layers: int = 3,
         num_heads: int = 8,
@@ -61,7 +62,7 @@ class RTDETRHead(QueryHead):
         loss_bbox: Spec = L1_LOSS,
         loss_iou: Spec | None = None,
     ) -> None:
-        super().__init__(box_type, assigner, num_queries, max_objects, loss_bbox, loss_iou)
+        super().__init__(box_type, assigner, num_queries, max_objects, max_queries, loss_bbox, loss_iou)
         points = [num_points] * len(strides) if isinstance(num_points, int) else num_points
         require(len(points) == len(strides) and min(points) > 0, f"num_points is one number or {len(strides)}, above 0")
         require(num_layers > 0 and num_denoising >= 0, "num_layers is above 0, and num_denoising 0 or more")

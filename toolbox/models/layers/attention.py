@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from toolbox.arguments import require
+from toolbox.models.layers.sampling import read_at
 
 Activation = Literal["relu", "gelu", "silu"]
 ACTIVATIONS = {"relu": nn.ReLU, "gelu": nn.GELU, "silu": nn.SiLU}
@@ -79,9 +80,7 @@ class DeformableAttention(nn.Module):
         total: Any = 0
         for level, stride, places, weight in zip(maps, strides, *levels, strict=True):
             values = self.value_proj(level).permute(0, 3, 1, 2).unflatten(1, (self.heads, -1)).flatten(0, 1)
-            x, y = places.unbind(3)
-            grid = torch.stack([x / (stride * level.shape[2]), y / (stride * level.shape[1])], 3) * 2 - 1
-            total = total + (F.grid_sample(values.float(), grid, align_corners=False) * weight.unsqueeze(1)).sum(3)
+            total = total + (read_at(values, stride, places) * weight.unsqueeze(1)).sum(3)
         return self.output_proj(total.unflatten(0, (-1, self.heads)).flatten(1, 2).transpose(1, 2))
 
 

@@ -73,6 +73,7 @@ class ClassificationTask(Task):
     """Gives an image one class."""
 
     model_noun, labels_noun, example_config = "a classifier", "a folder for each class", "gap_classifier_lite"
+    model_dataset_keys = ("max_side",)
     truth, result = ClassLabels, ClassPrediction
     precedence = 1
     learns = ("classes",)

@@ -129,7 +129,8 @@ class DetectionDataset(Dataset):
         self.unknown_classes = unknown_classes(self.truth.classes, self.truth.labels, len(facts["classes"]))
         self._follow(facts)
         logger.info("Testing on split %r of %s: %d images", self.truth.split, root, len(self))
-        return {**facts, "max_objects": max(facts.get("max_objects", 0), int(self.truth.counts.max()))}
+        learnt = facts.get("max_objects", 0)
+        return {**facts, "max_objects": max(learnt, int(self.truth.counts.max())), "learnt_objects": learnt}
 
     def _follow(self, facts: Facts) -> None:
         """See images as the model did in training: on its scale and, if it learnt from tiles, in such tiles."""

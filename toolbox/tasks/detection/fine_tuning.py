@@ -1,6 +1,8 @@
 """A recipe around a detector that has been trained: `--load-from` with no config."""
 
 from toolbox.config.overrides import value_at
+from toolbox.errors import InputError
+from toolbox.models.heads.queries import QueryHead
 from toolbox.registry import HEADS
 from toolbox.tasks.detection import rules
 from toolbox.tasks.detection.survey import Survey
@@ -16,10 +18,20 @@ def plan_fine_tuning(survey: Survey, request: Request, start: Start, rotated: bo
     plan = Plan("toolbox::_base_/fine_tuning.py", f"{rules.summary(survey)} A trained detector is fine-tuned.")
     plan.start_from(start, 4 if request.on_cpu else 16)
     head = HEADS.get(str(value_at(model, "head.type")))
-    has_queries = hasattr(head, "terms")
-    turns = model.get("box_type") == "rotated"
-    if rotated and not turns and (request.learn or (has_queries and not value_at(model, "head.bbox_coder"))):
+    has_queries = isinstance(head, type) and issubclass(head, QueryHead)
+    differs = rotated != (model.get("box_type") == "rotated")
+    if (
+        differs
+        and rotated
+        and has_queries
+        and not any(value_at(model, f"head.{key}") for key in ("bbox_coder", "loss_iou"))
+    ):
         rules.learn_angles(plan, survey, {})
+    elif differs:
+        kind = "horizontal" if rotated else "rotated"
+        if request.learn:
+            raise InputError(f"{start.source}: it is built for {kind} boxes. Leave out --task, or --load-from.")
+        plan.reason += f" It is built for {kind} boxes, so it learns those, although {survey.turned:.0%} are turned."
     if has_queries:
         rates = {f"head.{layer}.": {"lr_mult": CLASS_RATE} for layer in head.class_layers if layer != "denoising"}
         own = value_at(start.config, "optim_wrapper.paramwise_cfg.custom_keys") or {}
@@ -31,8 +43,15 @@ def plan_fine_tuning(survey: Survey, request: Request, start: Start, rotated: bo
 
     if value_at(model, "backbone.cache_mb") and request.on_cpu and rules.cached_views(plan, survey, request, plenty):
         return plan
-    tiled = MORE_PIXELS * rules.zoom_for(survey, plenty) * survey.image_size[0] > rules.LARGE_IMAGE
-    survey, window = (rules.as_tiles_see_it(survey), WINDOW) if tiled else (survey, None)
     # Queries know places as shares of the image, so they train on whole images, or on windows as large as the tiles.
-    rules.augmented(plan, survey, MORE_PIXELS * rules.zoom_for(survey, plenty), window, window)
+    long, scenes = survey.image_size[0], rules.as_tiles_see_it(survey)
+    zoom = min(MORE_PIXELS * rules.zoom_for(scenes, plenty), rules.LARGE_IMAGE / (5 * scenes.lengths[1]))
+    if zoom * long <= rules.LARGE_IMAGE:
+        rules.augmented(plan, survey, min(MORE_PIXELS * rules.zoom_for(survey, plenty), rules.LARGE_IMAGE / long))
+        return plan
+    window = max(WINDOW, 4 * rules.overlap_for(scenes, zoom))
+    rules.augmented(plan, scenes, zoom, window, window)
+    if has_queries:
+        room = round((window / (zoom * scenes.sizes[1])) ** 2)
+        plan.choose("About so many objects fill a tile.", {"model.head.max_queries": room})
     return plan

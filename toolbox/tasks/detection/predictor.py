@@ -1,5 +1,6 @@
 """Thresholds, tiles and a second model, around a detector."""
 
+import logging
 from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
@@ -21,9 +22,12 @@ from toolbox.structures import ROTATED, Detections
 from toolbox.tasks.detection.dataset import DetectionDataset
 from toolbox.tasks.detection.results import Prediction
 
+logger = logging.getLogger(__name__)
+
 SCORE_THR = 0.3
 """For a model that has none from its validation."""
 LOW_ENOUGH_TO_SCORE = 0.05
+FULL = 0.8  # of the queries
 
 
 class DetectionPredictor(Predictor):
@@ -36,6 +40,7 @@ class DetectionPredictor(Predictor):
         super().__init__(loaded)
         settings, facts, tile = self.model.prediction_settings(), loaded.facts, loaded.config["val_cfg"].get("tile")
         self._lowest = settings.get("score_thr", 0)
+        self._queries = settings.get("queries", 0)
         self._cap = settings.get("caps", {}).get("", 0)
         self._capped = keeps_cap(self._cap, self.model.is_imported)
         self.score_thr = max(facts.get("score_thr", SCORE_THR), self._lowest)
@@ -63,6 +68,8 @@ class DetectionPredictor(Predictor):
                 for origin, found in inference.stream(
                     alike, Origin.read, cut=Cut(threshold * (1 - 1e-6), self._capped)
                 ):
+                    if self._queries and int((found.scores > SCORE_THR).sum()) > FULL * self._queries:
+                        logger.warning("An image fills most of the %d queries. --tile may find more.", self._queries)
                     yield self._result(found, origin, cut if self._capped else cut | {"scoring_cap": self._cap})
 
     def _tiling_for(self, origin: Origin) -> Tiling | None:

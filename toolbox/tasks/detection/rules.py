@@ -199,12 +199,17 @@ def augmented(plan: Plan, survey: Survey, zoom: float, window: int | None = None
         steps.append({"type": "RandomCrop", "crop_size": scale, "follow_orientation": True})
     plan.choose(f"{reason} {why}", {f"{TRAINING}.pipeline": [*steps, COLOURS]})
     if tile:
-        overlap = _multiple(1.25 * survey.lengths[1] * zoom, 32)
+        overlap = overlap_for(survey, zoom)
         tiling = {"size": max(tile, 4 * overlap), "overlap": overlap, "scales": [round(zoom, 2)]}
         reason = "Validation and prediction see the same scale, in tiles that share more than an object's length."
         plan.choose(reason, {"val_cfg.tile": tiling, f"{VALIDATION}.pipeline": []})
     else:
         plan.choose("Prediction sees that size.", {f"{VALIDATION}.pipeline": [{"type": "Resize", "scale": scale}]})
+
+
+def overlap_for(survey: Survey, zoom: float) -> int:
+    """The pixels that tiles share. A tile is at least four times that."""
+    return _multiple(1.25 * survey.lengths[1] * zoom, 32)
 
 
 def _flips(survey: Survey) -> tuple[list[str], str]:

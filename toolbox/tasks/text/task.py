@@ -59,6 +59,7 @@ class TextTask(Task):
     """Reads the line of text in an image."""
 
     model_noun, labels_noun, example_config = "a text recogniser", "images with what they say", "crnn_lite"
+    model_dataset_keys = ("letter_case", "unknown_characters")
     truth, result, predictor = TextLabels, TextPrediction, TextPredictor
     precedence = 2
 
