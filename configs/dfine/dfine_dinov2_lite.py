@@ -13,6 +13,7 @@ model = dict(
         num_denoising=40,
         bbox_coder=dict(type="DeltaXYWHBBoxCoder"),
         loss_cls=dict(type="MatchabilityAwareLoss"),
+        loss_bbox=dict(type="L1Loss", loss_weight=1.0),
     ),
     train_cfg=None,
     test_cfg=dict(score_thr=0.01, nms=dict(iou_threshold=0.7)),

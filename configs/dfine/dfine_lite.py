@@ -29,6 +29,7 @@ model = dict(
         # With no time to learn where things are in an image, boxes are relative to boxes.
         bbox_coder=dict(type="DeltaXYWHBBoxCoder"),
         loss_cls=dict(type="MatchabilityAwareLoss"),
+        loss_bbox=dict(type="L1Loss", loss_weight=1.0),
     ),
     # In so short a run, queries do not quite learn to leave an object to one of them.
     test_cfg=dict(score_thr=0.01, nms=dict(iou_threshold=0.7)),

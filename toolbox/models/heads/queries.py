@@ -110,9 +110,13 @@ class QueryHead(dense.DenseHead):
         sizes = positives.of(out.sizes.unsqueeze(1).expand(-1, boxes.shape[1], -1))
         pair = positives.of(boxes), positives.of(match.boxes)
         return {
-            "loss_bbox": (unreduced(self.loss_bbox, *as_shares(*pair, sizes)).sum(1) * positives.weight).sum() / count,
+            "loss_bbox": (unreduced(self.loss_bbox, *self.as_numbers(*pair, sizes)).sum(1) * positives.weight).sum() / count,
             "loss_iou": (unreduced(self.loss_iou, *pair) * positives.weight).sum() / count,
         }
+
+    def as_numbers(self, boxes: Tensor, true_boxes: Tensor, sizes: Tensor) -> tuple[Tensor, Tensor]:
+        """What `loss_bbox` compares."""
+        return as_shares(boxes, true_boxes, sizes)
 
     def decode(self, out: Guesses) -> dense.Candidates:
         return dense.Candidates(out.logits.select(1, -1).sigmoid(), out.boxes.select(1, -1), (out.boxes.shape[2],))

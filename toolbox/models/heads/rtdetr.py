@@ -19,7 +19,7 @@ from toolbox.models.layers.attention import Activation, DeformableAttention, Tra
 from toolbox.models.priors import MlvlPointGenerator
 from toolbox.models.samplers import take
 from toolbox.registry import HEADS
-from toolbox.structures import HORIZONTAL, ROTATED, BoxType, Targets
+from toolbox.structures import HORIZONTAL, ROTATED, BoxType, Priors, Targets
 
 CODERS = {HORIZONTAL: {"type": "LogitCoder"}, ROTATED: {"type": "RotatedLogitCoder"}}
 VARIFOCAL_LOSS = {"type": "VarifocalLoss"}
@@ -33,6 +33,7 @@ class RTDETRHead(QueryHead):
     `num_points` are read on each map, or on each as listed. `num_denoising` and `label_noise` are `Denoising`'s.
     Under the default `bbox_coder` boxes are shares of the image. One that is relative to boxes, such as
     `DeltaXYWHBBoxCoder`, learns faster, and lets a model that trained on windows see whole images.
+    `loss_bbox` then compares its codes.
     """
 
     class_layers = ("seed_class", "class_embed", "denoising")
@@ -90,7 +91,7 @@ class RTDETRHead(QueryHead):
 
     def forward(self, maps: Sequence[Tensor], sizes: Tensor, targets: Targets | None = None) -> Guesses:
         sizes, maps = sizes.float().clamp(min=1), [project(x) for project, x in zip(self.input_proj, maps, strict=True)]
-        queries, logits, boxes = self._seeds(maps, sizes)
+        queries, logits, boxes = self._seeds(maps, sizes, targets)
         count, levels = queries.shape[1], [x.permute(0, 2, 3, 1) for x in maps]
         if targets is None or self.denoising is None:
             return _after(logits, boxes, self.refine(queries.detach(), boxes.detach(), levels, sizes, None))
@@ -126,7 +127,12 @@ class RTDETRHead(QueryHead):
             boxes = torch.cat([boxes, sizes.unsqueeze(1).expand(-1, boxes.shape[1], -1)], 2)
         return self.coder.decode(boxes, codes)
 
-    def _seeds(self, maps: Sequence[Tensor], sizes: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def as_numbers(self, boxes: Tensor, true_boxes: Tensor, sizes: Tensor) -> tuple[Tensor, Tensor]:
+        if self.coder.reference == "framed":
+            return super().as_numbers(boxes, true_boxes, sizes)
+        return self.coder.encode(true_boxes, boxes), self.coder.encode(true_boxes, true_boxes)
+
+    def _seeds(self, maps: Sequence[Tensor], sizes: Tensor, targets: Targets | None) -> tuple[Tensor, Tensor, Tensor]:
         """Queries, and their logits and boxes."""
         priors, cells = self.prior_generator(maps), torch.cat([x.flatten(2) for x in maps], 2).transpose(1, 2)
         centres = priors.centres / sizes.unsqueeze(1)
@@ -140,10 +146,22 @@ class RTDETRHead(QueryHead):
             anchors = self.box_type.convert(uncentred(pixels))
         with torch.no_grad():  # only the chosen few need a gradient
             best = self.seed_class(self.seed_layers(cells)).amax(2).float().masked_fill(centres.amax(2) > 1, -1e4)
+            if targets is not None and self.coder.reference != "framed":
+                # A box that moves by its own size could not reach an object that has no seed, so each gets one.
+                best = best.scatter_add(1, _best_cells(priors, targets), 1e3 * targets.valid)
             chosen = best.topk(torch.sym_min(self.num_queries, best.shape[1])).indices
         queries = self.seed_layers(take(cells, chosen))
         boxes = self.moved(take(anchors, chosen), self.seed_box(queries), sizes)
         return queries, self.seed_class(queries).float(), boxes
+
+
+def _best_cells(priors: Priors, targets: Targets) -> Tensor:
+    """[B, G]: for each object, the cell whose anchor overlaps it most or, of equals, lies nearest."""
+    cells, box_type = [], targets.box_type
+    for boxes in targets.boxes:
+        distances = torch.cdist(box_type.centres(boxes), priors.centres) / priors.strides
+        cells.append((box_type.overlaps(boxes, priors.boxes) - 0.1 * distances).argmax(1))
+    return torch.stack(cells)
 
 
 def _class_layer(width: int, num_classes: int) -> nn.Linear:

@@ -88,7 +88,7 @@ def _transformer(survey: Survey, request: Request, plenty: float, rotated: bool)
 
 def _wanted_side(survey: Survey, plenty: float) -> int:
     long, (small, usual) = survey.image_size[0], survey.sizes
-    side = min(max(24 / small, 64 / usual) * plenty * long, long * 1.1, 640 * plenty)
+    side = min(max(24 / small, 96 / usual) * plenty * long, long * 1.1, 640 * plenty)
     return _multiple(max(side, 320 * plenty), 32)
 
 
