@@ -1,4 +1,4 @@
-"""A narrow D-FINE on ResNet-18, for half an hour on a CPU."""
+"""A narrow D-FINE on ResNet-18, for a CPU."""
 
 _base_ = [
     "../_base_/runtime/default.py",
