@@ -110,7 +110,8 @@ class QueryHead(dense.DenseHead):
         sizes = positives.of(out.sizes.unsqueeze(1).expand(-1, boxes.shape[1], -1))
         pair = positives.of(boxes), positives.of(match.boxes)
         return {
-            "loss_bbox": (unreduced(self.loss_bbox, *self.as_numbers(*pair, sizes)).sum(1) * positives.weight).sum() / count,
+            "loss_bbox": (unreduced(self.loss_bbox, *self.as_numbers(*pair, sizes)).sum(1) * positives.weight).sum()
+            / count,
             "loss_iou": (unreduced(self.loss_iou, *pair) * positives.weight).sum() / count,
         }
 
