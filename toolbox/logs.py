@@ -82,12 +82,19 @@ def logging_to_console() -> Iterator[None]:
     console, propagate = _Console(), logger.propagate
     logger.addHandler(console)
     logger.propagate = False
+    logging.getLogger("asyncio").addFilter(_is_no_lost_connection)
     try:
         with logging_to():
             yield
     finally:
+        logging.getLogger("asyncio").removeFilter(_is_no_lost_connection)
         logger.removeHandler(console)
         logger.propagate = propagate
+
+
+def _is_no_lost_connection(record: logging.LogRecord) -> bool:
+    """When a server goes away, aiohttp may leave a failed task behind. The request's own error is reported."""
+    return not (record.exc_info and isinstance(record.exc_info[1], ConnectionError))
 
 
 def progress_bar(**options: Any) -> "Progress":

@@ -25,6 +25,9 @@ def test_decoding_undoes_encoding(name, box, anchor):
     if coder.reference == "cells":  # a cell of 32 pixels that holds the centre, and its anchor's sides
         cell = HORIZONTAL.centres(box) + torch.tensor([5.0, -9.0])
         reference = torch.cat([cell, torch.tensor([[32.0]]), HORIZONTAL.sizes(anchor)], 1)
+    if coder.reference == "framed":  # both lie in an image
+        shift = torch.tensor([400, 400, 400, 400] if coder.box_type is HORIZONTAL else [400, 400, 0, 0, 0])
+        box, reference = box + shift, torch.cat([anchor + shift, torch.tensor([[900.0, 800]])], 1)
     codes = coder.encode(reference, box)
     assert coder.box_type.overlaps(coder.decode(reference, codes), box).item() > 0.999
     assert codes.shape == (1, coder.code_size)
