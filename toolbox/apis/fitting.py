@@ -19,14 +19,13 @@ from toolbox.config import apply_overrides
 from toolbox.config.keys import DEFAULTS
 from toolbox.data.formats.choice import place_and_formats
 from toolbox.data.io.folders import walk
-from toolbox.engine.builder import Builder
+from toolbox.engine.builder import Builder, task_of
 from toolbox.engine.checkpoint import ForeignCheckpointError
 from toolbox.engine.costs import Costs, gflops, measure_costs, prediction_seconds
 from toolbox.engine.hardware import choose_device
 from toolbox.engine.workdir import FITTED_HEADER
 from toolbox.errors import InputError, did_you_mean
 from toolbox.logs import logging_to
-from toolbox.registry import MODELS
 from toolbox.storage import Location
 from toolbox.tasks.base import Task, every_task, naming_other_tasks, tasks_held
 from toolbox.tasks.plans import Plan, Request, Start
@@ -74,7 +73,7 @@ def fit(
     )
     with logging_to(level=logging.ERROR):  # training opens the data again, and says what there is to say
         kind = _task_for(path, task)
-        if start and (theirs := getattr(MODELS.get(start.config["model"].get("type")), "task", kind.name)) != kind.name:
+        if start and (theirs := task_of(start.config)) not in (None, kind.name):
             raise InputError(f"{load_from}: its model is for {theirs}, and {data} is {kind.name} data.")
         plan = kind.plan_from(request, start) if start else kind.plan(request)
         plan.choose("The data that was surveyed. --data replaces it.", request.dataset_keys)

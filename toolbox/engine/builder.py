@@ -69,7 +69,7 @@ class Builder:
 
     def check_task_of(self, config: Spec, source: str) -> None:
         """Refuse the checkpoint at `source`, which has `config`, if its model is for another task than ours."""
-        ours, theirs = _task(self.config), _task(config)
+        ours, theirs = task_of(self.config), task_of(config)
         if ours and theirs and ours != theirs:
             raise InputError(
                 f"{source}: its model is for {theirs}, and the config is for {ours}. Name a config for {theirs}."
@@ -102,7 +102,7 @@ class Builder:
             metric=METRICS.build(self.config["val_evaluator"]),
             workers=call_with(Workers, _without(loader, "dataset", "batch_size")),
             batch_size=val_batch_size(self.config),
-            task=_task(self.config),
+            task=task_of(self.config),
         )
 
     def loop(self, section: str) -> Any:
@@ -133,7 +133,7 @@ class Builder:
         except ValueError as error:
             raise InputError(f"model.box_type: {error}") from None
         dataset = DATASETS.build(loader["dataset"], box_type=box_type)
-        task = _task(self.config)
+        task = task_of(self.config)
         if task and dataset.task not in (None, task):
             raise InputError(
                 f"{loader.place}.dataset: {type(dataset).__name__} is for {dataset.task}, and the model for {task}."
@@ -149,7 +149,7 @@ def val_batch_size(config: Spec) -> int:
     return batch_size
 
 
-def _task(config: Spec) -> str | None:
+def task_of(config: Spec) -> str | None:
     return getattr(MODELS.get(str(config["model"].get("type"))), "task", None)
 
 

@@ -65,7 +65,7 @@ def largest_gap(ours, theirs, scores, width, height):
 def test_the_outputs_agree(shape, settings, tmp_path):
     theirs, inputs = save(tmp_path, shape, **settings), images(1, 448, 224)  # wide enough for cells at the border
     config = json.loads((tmp_path / "config.json").read_text())
-    config.pop("reg_scale", None)  # the published files have it in a tensor alone
+    config.pop("reg_scale", None)  # the stored tensor decides
     (tmp_path / "config.json").write_text(json.dumps(config | {"dilation": None}))
     out = theirs(inputs)
     assert largest_gap(imported(tmp_path).candidates(inputs), out, out.logits.sigmoid(), 448, 224) < 1e-3

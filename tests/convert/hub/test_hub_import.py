@@ -93,7 +93,7 @@ def test_settings_that_cannot_be_followed_are_refused(folder, change, message, t
 
 def test_missing_or_damaged_weights_are_refused(folder, tmp_path):
     shutil.copy(folder / "config.json", tmp_path)
-    with pytest.raises(InputError, match="it has no model"):
+    with pytest.raises(InputError, match=r"it has no model\.safetensors"):
         toolbox.load(tmp_path)
     (tmp_path / "model.safetensors").write_bytes((folder / "model.safetensors").read_bytes()[:9999])
     with pytest.raises(InputError, match="cut short"):

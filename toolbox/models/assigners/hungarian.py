@@ -10,16 +10,13 @@ from toolbox.errors import InputError
 from toolbox.models.assigners.assignment import Assignment
 from toolbox.models.assigners.base import PAIRS_ON_ACCELERATOR, PAIRS_ON_CPU, Assigner
 from toolbox.models.coders.logit import as_shares
+from toolbox.models.losses.overlap import OVERLAP_LOSSES
 from toolbox.ops.matching import cheapest_pairs
 from toolbox.registry import ASSIGNERS, LOSSES
-from toolbox.structures import HORIZONTAL, ROTATED, Targets, box_type_of
+from toolbox.structures import Targets, box_type_of
 
 CLASS_COST = {"type": "FocalLoss", "loss_weight": 2.0}
 L1_LOSS = {"type": "L1Loss", "loss_weight": 5.0}
-OVERLAP_LOSSES = {
-    HORIZONTAL: {"type": "GIoULoss", "loss_weight": 2.0},
-    ROTATED: {"type": "RotatedIoULoss", "mode": "linear", "loss_weight": 2.0},
-}
 
 
 @ASSIGNERS.register_module()

@@ -5,12 +5,12 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from toolbox.arguments import Spec, require
-from toolbox.models.assigners.hungarian import OVERLAP_LOSSES
 from toolbox.models.averaging import share_of_total
 from toolbox.models.coders.edges import places_in, with_edges_moved
 from toolbox.models.layers.attention import mlp, zeroed
 from toolbox.models.layers.sampling import read_at
 from toolbox.models.losses import unreduced
+from toolbox.models.losses.overlap import OVERLAP_LOSSES
 from toolbox.models.samplers import take
 from toolbox.models.samplers.random import uniform
 from toolbox.registry import LOSSES

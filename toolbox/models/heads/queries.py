@@ -17,12 +17,12 @@ from toolbox.models.assigners import (
     HungarianAssigner,
     MaxIoUAssigner,
 )
-from toolbox.models.assigners.hungarian import OVERLAP_LOSSES
 from toolbox.models.averaging import share_of_total
 from toolbox.models.coders.logit import as_shares
 from toolbox.models.heads import dense
 from toolbox.models.layers.attention import mlp, zeroed
 from toolbox.models.losses import unreduced
+from toolbox.models.losses.overlap import OVERLAP_LOSSES
 from toolbox.registry import LOSSES
 from toolbox.structures import BoxType, Targets
 

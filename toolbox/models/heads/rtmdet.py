@@ -13,15 +13,12 @@ from toolbox.models.averaging import share_of_total
 from toolbox.models.heads import dense
 from toolbox.models.layers import BATCH_NORM, SILU, conv_block
 from toolbox.models.losses import box_loss
+from toolbox.models.losses.overlap import OVERLAP_LOSSES
 from toolbox.models.priors import MlvlPointGenerator
 from toolbox.registry import HEADS, LOSSES
-from toolbox.structures import HORIZONTAL, ROTATED, BoxType, Priors, Targets
+from toolbox.structures import BoxType, Priors, Targets
 
 QUALITY_FOCAL_LOSS = {"type": "QualityFocalLoss"}
-BOX_LOSSES = {
-    HORIZONTAL: {"type": "GIoULoss", "loss_weight": 2.0},
-    ROTATED: {"type": "RotatedIoULoss", "mode": "linear", "loss_weight": 2.0},
-}
 
 
 class RTMDetOutput(NamedTuple):
@@ -84,7 +81,7 @@ class RTMDetHead(dense.DenseHead):
         self.has_distances = self.coder.reference == "points"
         require(self.has_distances or not exp_on_reg, "exp_on_reg needs a coder of distances")
         self.loss_cls = dense.build_sigmoid_loss(loss_cls)
-        self.loss_bbox = LOSSES.build(loss_bbox or BOX_LOSSES[box_type], box_type=box_type)
+        self.loss_bbox = LOSSES.build(loss_bbox or OVERLAP_LOSSES[box_type], box_type=box_type)
 
         width = dense.common_width(in_channels, feat_channels)
         self.cls_convs, self.reg_convs = nn.Sequential(), nn.Sequential()

@@ -12,6 +12,11 @@ from toolbox.structures import HORIZONTAL, ROTATED, BoxType, box_type_of
 
 EPS = 1e-6
 MIN_SIDE = 1e-2  # pixels; a box of no width has no density
+OVERLAP_LOSSES = {
+    HORIZONTAL: {"type": "GIoULoss", "loss_weight": 2.0},
+    ROTATED: {"type": "RotatedIoULoss", "mode": "linear", "loss_weight": 2.0},
+}
+"""The default for each box type."""
 
 
 def _iou(a: Tensor, b: Tensor) -> Tensor:
