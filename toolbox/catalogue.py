@@ -15,14 +15,15 @@ from toolbox.registry import KINDS
 CONFIGS = "configs"
 # What the toolbox passes to a constructor that names it, and a config therefore cannot set.
 INFERRED = {
-    "models": ("classes", "max_objects", "learnt_objects", "object_sizes"),
+    "models": ("classes", "max_objects", "learnt_objects", "object_sizes", "about_fields"),
     "necks": ("in_channels", "in_strides"),
     "heads": ("num_classes", "classes", "in_channels", "strides", "box_type", "assigner", "sampler", "object_sizes"),
+    "field_branches": ("num_classes", "in_channels", "strides", "box_type", "about"),
     "roi_extractors": ("in_channels", "strides"),
     "coders": ("box_type",),
     "priors": ("strides", "box_type", "object_sizes"),
     "losses": ("box_type",),
-    "datasets": ("box_type",),
+    "datasets": ("box_type", "learnt_fields"),
     "loops": ("runner", "batches", "workers", "max_iters", "val_interval", "scorer"),
     "optimizers": ("params",),
     "optim_wrappers": ("model",),

@@ -1,4 +1,4 @@
-"""Check, convert or tile a dataset."""
+"""Check, convert, tile or segment a dataset."""
 
 import argparse
 import json
@@ -7,22 +7,29 @@ from toolbox import storage
 from toolbox.arguments import call_with
 from toolbox.cli import options
 
+SAM = "facebook/sam2.1-hiera-tiny"
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     actions = parser.add_subparsers(metavar="ACTION", required=True)
-    check, convert, tile = (actions.add_parser(f.__name__[1:], help=f.__doc__, description=f.__doc__) for f in _ACTIONS)
-    for command, action in zip((check, convert, tile), _ACTIONS, strict=True):
+    commands = [actions.add_parser(f.__name__[1:], help=f.__doc__, description=f.__doc__) for f in _ACTIONS]
+    check, convert, tile, segment = commands
+    for command, action in zip(commands, _ACTIONS, strict=True):
         command.set_defaults(action=action)
         command.add_argument("path", metavar="PATH", help="a dataset's folder or annotation file")
-    for command in (convert, tile):
+    for command in (convert, tile, segment):
         command.add_argument("out", metavar="OUT", help="a new folder")
 
     check.add_argument("--config", metavar="CONFIG", help="also find objects that are too small for this config")
     check.add_argument("--sheet", metavar="FILE", help="where the contact sheet goes (default: in work_dirs/checks)")
     options.add_json(check)
-    convert.add_argument("--to", required=True, choices=("coco", "voc", "yolo", "yolo-obb", "dota"))
+    convert.add_argument(
+        "--to", required=True, choices=("coco", "voc", "yolo", "yolo-obb", "yolo-seg", "yolo-pose", "dota")
+    )
     tile.add_argument("--size", dest="tile", type=options.positive, default=1024, metavar="N", help="default: 1024")
     options.add_tile_options(tile)
+    segment.add_argument("--model", default=SAM, metavar="NAME", help=f"a hub id or folder of SAM 2 (default: {SAM})")
+    segment.add_argument("--device", metavar="NAME", help="default: a GPU if there is one")
 
 
 def run(args: argparse.Namespace, show: options.Show) -> int | None:
@@ -66,4 +73,16 @@ def _tile(args: argparse.Namespace, show: options.Show) -> None:
     show(f"The tiles are in {args.out}. Train on them with --data {args.out}")
 
 
-_ACTIONS = (_check, _convert, _tile)
+def _segment(args: argparse.Namespace, show: options.Show) -> None:
+    """Copy a dataset as COCO, with a mask from SAM 2 for each box."""
+    from toolbox.apis.segmenting import segment_dataset
+
+    source = storage.local_dataset(args.path)
+    with storage.new_folder(args.out) as out:
+        splits = segment_dataset(source, out, args.model, args.device)
+    for name, labels in splits.items():
+        show(f"{name}: {len(labels)} image(s), {len(labels.labels)} object(s)")
+    show(f"The masks in {args.out} are model-labelled. Look at some with `tbx data check {args.out}`")
+
+
+_ACTIONS = (_check, _convert, _tile, _segment)

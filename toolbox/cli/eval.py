@@ -42,11 +42,11 @@ def _score(args: argparse.Namespace, show: options.Show) -> None:
     from toolbox.data.checks.boxes import boxes_in_fractions, images_with
     from toolbox.data.splits.boxes import read_split
     from toolbox.evaluation import CocoMetric, metrics_table
-    from toolbox.evaluation.reading import read_prediction_file
+    from toolbox.evaluation.reading import has_details, read_prediction_file
 
     file = storage.local_file(args.predictions, "PREDICTIONS") if storage.is_url(args.predictions) else args.predictions
     data = storage.local_dataset(args.data)
-    truth = read_split(data, args.split, need_images=False)
+    truth = read_split(data, args.split, need_images=False, detailed=has_details(file))
     if (unsized := boxes_in_fractions(truth)).any():
         raise InputError(
             f"{truth.source}: YOLO gives boxes as fractions of the image, and the images of {unsized.sum()} box(es) are"
@@ -59,6 +59,8 @@ def _score(args: argparse.Namespace, show: options.Show) -> None:
             f" {found.scoring_thr:g}, so the figures would be too low. Predict with `--score-thr {found.scoring_thr}`,"
             " or use `tbx test`. To score the list as it is, add --as-cut."
         )
+    if any(each.box_type.name == "rotated" for each in found.detections[:1]):
+        truth = truth.rotated()
     metrics = CocoMetric(voc=args.voc or None)(truth, found.detections)
     notes: dict[str, Any] = {key: value for key in _NOTES if (value := getattr(found, key))}
     if args.json:

@@ -36,7 +36,7 @@ def add_config_or_fitting(parser: argparse.ArgumentParser) -> None:
         help="without a config: how long the whole run may take, such as 90s or 2h (default: 10m)",
     )
     add("--prefer", choices=["accuracy", "speed"], help="without a config: speed picks a model that predicts quickly")
-    add("--task", help="without a config: boxes, rotated, text or classes (default: what the labels hold)")
+    add("--task", help="without a config: boxes, rotated, masks, keypoints, text or classes (default: as labelled)")
     add("--load-from", metavar="CKPT", help="start from these weights: a checkpoint, a published name or a hub id")
     add("--train-split", metavar="NAME", help="default: train")
     add("--val-split", metavar="NAME", help="default: val, or a tenth held out from training")

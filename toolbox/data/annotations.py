@@ -12,6 +12,7 @@ import shapely
 
 from toolbox.structures import Fields
 
+NEARLY_ALL = 0.9
 IMAGE_COLUMNS = ("paths", "image_ids", "sizes")
 OBJECT_COLUMNS = ("corners", "labels", "crowd", "difficult", "areas")
 
@@ -72,19 +73,32 @@ class Annotations:
     def ignored(self) -> np.ndarray:
         return self.crowd | self.difficult
 
-    def rotated(self) -> "Annotations":
-        """As a rotated model sees them: each polygon is the smallest rectangle around it."""
-        if self.polygons is None:
+    def rotated(self, around_masks: bool = False) -> "Annotations":
+        """As a rotated model sees them: each polygon is the smallest rectangle around it.
+
+        With `around_masks`, so is each mask that has an upright box beside it.
+        """
+        outlines = {}
+        if around_masks and "mask" in self.fields:
+            upright = (np.abs(self.corners - np.roll(self.corners, 1, 1)).min(2) < 1e-6).all(1)
+            masks = enumerate(self.fields["mask"].values)
+            outlines = {index: mask.corners for index, mask in masks if mask and mask.regions and upright[index]}
+        for index, shares in enumerate(() if self.polygons is None else self.polygons):
+            if shares is not None and index not in outlines:
+                first, second, _, last = self.corners[index]
+                outlines[index] = first + shares @ np.stack([second - first, last - first])
+        if not outlines:
             return self
         corners = self.corners.copy()
-        for index, shares in enumerate(self.polygons):
-            if shares is not None:
-                first, second, _, last = corners[index]
-                points = first + shares @ np.stack([second - first, last - first])
-                rectangle = shapely.oriented_envelope(shapely.linestrings(points))
-                if rectangle.area > 0:
-                    corners[index] = shapely.get_coordinates(shapely.orient_polygons(rectangle))[:4]
+        for index, points in outlines.items():
+            if (rectangle := shapely.oriented_envelope(shapely.linestrings(points))).area > 0:
+                corners[index] = shapely.get_coordinates(shapely.orient_polygons(rectangle))[:4]
         return replace(self, corners=corners, oriented=True, polygons=None)
+
+    def mostly_have(self, name: str) -> bool:
+        """Whether nearly all the objects that count have a label for this field."""
+        labelled = self.fields.typed()[name].labelled[~self.ignored] if name in self.fields else np.zeros(0)
+        return bool(labelled.sum() >= max(NEARLY_ALL * len(labelled), 1))
 
     def objects_of(self, image: int) -> slice:
         return slice(int(self.offsets[image]), int(self.offsets[image + 1]))

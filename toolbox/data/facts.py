@@ -14,6 +14,7 @@ class Facts(TypedDict, total=False):
     max_objects: int  # in one image
     learnt_objects: int  # in a test, whose data raises `max_objects`: the checkpoint's own
     object_sizes: list[list[float]]  # widths and heights as the network sees them, for a sample
+    about_fields: dict[str, dict[str, Any]]  # each field's `about`, such as the names of the keypoints
     levels: list[float]  # the samples of deep images that become 0 and 255
     tiling: dict[str, Any]  # that the training images were cut with
     score_thr: float  # the best on validation

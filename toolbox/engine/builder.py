@@ -132,7 +132,7 @@ class Builder:
             box_type = box_type_named(self.config["model"].get("box_type", "horizontal"))
         except ValueError as error:
             raise InputError(f"model.box_type: {error}") from None
-        dataset = DATASETS.build(loader["dataset"], box_type=box_type)
+        dataset = DATASETS.build(loader["dataset"], box_type=box_type, learnt_fields=fields_of(self.config))
         task = task_of(self.config)
         if task and dataset.task not in (None, task):
             raise InputError(
@@ -151,6 +151,12 @@ def val_batch_size(config: Spec) -> int:
 
 def task_of(config: Spec) -> str | None:
     return getattr(MODELS.get(str(config["model"].get("type"))), "task", None)
+
+
+def fields_of(config: Spec) -> list[str]:
+    """Those that its model has a branch for."""
+    branches = config["model"].get("fields")
+    return [name for name, spec in branches.items() if spec] if isinstance(branches, dict) else []
 
 
 def _hook(spec: Section) -> Hook:

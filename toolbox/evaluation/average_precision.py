@@ -28,7 +28,7 @@ def _score_range(
 ) -> tuple[np.ndarray, np.ndarray]:
     """For objects with an area within `limits`: AP [thresholds, C] and mean recall [recall_caps, C]."""
     low, high = limits
-    ignored = truth.ignored | (pairs.object_areas < low) | (pairs.object_areas > high)
+    ignored = pairs.ignored | (pairs.object_areas < low) | (pairs.object_areas > high)
     totals = np.bincount(truth.labels[~ignored], minlength=len(truth.classes))
     left_out = (pairs.detection_areas < low) | (pairs.detection_areas > high) | (pairs.ranks >= pairs.cap)
     unmatched = np.where(left_out, np.int8(IGNORED), np.int8(MISS))

@@ -9,9 +9,12 @@ import numpy as np
 from toolbox.arguments import require
 from toolbox.data.annotations import Annotations
 from toolbox.evaluation.average_precision import coco_scores, voc_scores
+from toolbox.evaluation.details import keypoint_pairs, mask_pairs
 from toolbox.evaluation.pairs import Pairs, find_pairs
 from toolbox.registry import METRICS
 from toolbox.structures import Detections
+
+_DETAILS = ("masks.mAP", "masks.AP50", "keypoints.mAP", "keypoints.AP50")
 
 
 class Metric(ABC):
@@ -40,12 +43,15 @@ class Metric(ABC):
 
 @METRICS.register_module()
 class CocoMetric(Metric):
-    """COCO's AP and AR for either box type. `voc` adds VOC's AP; None does so where the format expects it."""
+    """COCO's AP and AR for either box type, and for masks and keypoints.
+
+    `voc` adds VOC's AP; None does so where the format expects it.
+    """
 
     task = "detection"
     headline = "mAP"
-    charted = ("mAP", "AP50", "AP75", "voc07_AP50", "voc12_AP50")
-    shown = ("mAP", "AP50", "AP75", "AR100", "voc07_AP50", "voc12_AP50")
+    charted = ("mAP", "AP50", "AP75", "voc07_AP50", "voc12_AP50", *_DETAILS)
+    shown = ("mAP", "AP50", "AP75", "AR100", "voc07_AP50", "voc12_AP50", *_DETAILS)
 
     def __init__(self, voc: bool | None = None) -> None:
         self.voc = voc
@@ -55,13 +61,7 @@ class CocoMetric(Metric):
         scores = coco_scores(truth, pairs)
         if truth.voc_metrics if self.voc is None else self.voc:
             scores |= voc_scores(truth, pairs)
-
-        per_class = {
-            name: {key: _mean(values[[label]]) for key, values in scores.items()} | {"objects": total}
-            for label, (name, total) in enumerate(zip(truth.classes, pairs.totals.tolist(), strict=True))
-        }
-        means = {key: _mean(values) for key, values in scores.items()}
-        result = {**means, "max_detections": pairs.cap, "per_class": per_class} | _field_scores(truth, pairs)
+        result = _summary(truth, pairs, scores) | _detail_scores(truth, pairs) | _field_scores(truth, pairs)
         if names := predictions and predictions[0].branches:
             result["branches"] = {name: self(truth, [found.branches[name] for found in predictions]) for name in names}
         return result
@@ -78,9 +78,32 @@ class VOCMetric(CocoMetric):
         self.headline = headlines[eval_mode]
 
 
+def _summary(truth: Annotations, pairs: Pairs, scores: dict[str, np.ndarray]) -> dict[str, Any]:
+    per_class = {
+        name: {key: _mean(values[[label]]) for key, values in scores.items()} | {"objects": total}
+        for label, (name, total) in enumerate(zip(truth.classes, pairs.totals.tolist(), strict=True))
+    }
+    means = {key: _mean(values) for key, values in scores.items()}
+    return {**means, "max_detections": pairs.cap, "per_class": per_class}
+
+
+def _detail_scores(truth: Annotations, boxes: Pairs) -> dict[str, Any]:
+    result, both = {}, truth.fields.keys() & boxes.found.fields.keys()
+    if "mask" in both:
+        pairs = mask_pairs(truth, boxes)
+        result["masks"] = _summary(truth, pairs, coco_scores(truth, pairs))
+    if "keypoints" in both:
+        pairs = keypoint_pairs(truth, boxes)
+        scores = coco_scores(truth, pairs)
+        scores = {key: scores[key] for key in ("mAP", "AP50", "AP75", "APm", "APl")} | {"AR": scores["AR100"]}
+        sigmas = truth.fields["keypoints"].skeleton.tolerances()
+        result["keypoints"] = _summary(truth, pairs, scores) | {"sigmas": sigmas}
+    return result
+
+
 def _field_scores(truth: Annotations, pairs: Pairs) -> dict[str, Any]:
     """Of each field that both the labels and the detections have, over the objects that were found."""
-    if not (names := [name for name in truth.fields if name in pairs.found.fields]):
+    if not (names := [name for name in truth.fields.without(["mask", "keypoints"]) if name in pairs.found.fields]):
         return {}
     detections, objects = pairs.surest()
     counts = ~truth.ignored[objects]

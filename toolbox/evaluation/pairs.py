@@ -31,6 +31,8 @@ class Pairs:
     detection_areas: np.ndarray  # [D]
     object_areas: np.ndarray  # [M]: as the source states them, or else of the boxes
 
+    ignored: np.ndarray  # [M]: objects that need not be found
+
     detections: np.ndarray  # [P]
     objects: np.ndarray  # [P]
     ious: np.ndarray  # [P]
@@ -85,6 +87,7 @@ def find_pairs(truth: Annotations, predictions: Sequence[Detections]) -> Pairs:
         ranks=rank_within_groups(groups, len(offsets)),
         detection_areas=areas,
         object_areas=np.where(np.isnan(truth.areas), target_areas, truth.areas),
+        ignored=truth.ignored,
         detections=detections[close],
         objects=objects[close],
         ious=ious[close],

@@ -15,6 +15,7 @@ import numpy as np
 import torch
 
 from toolbox.data.annotations import Annotations
+from toolbox.data.formats.coco_details import mask_from, points_from
 from toolbox.data.formats.json_files import fields_of, json_content, parse_json, place_in, with_fields
 from toolbox.data.limits import MAX_COORDINATE
 from toolbox.errors import InputError, first_few
@@ -22,7 +23,7 @@ from toolbox.evaluation.image_index import Closeness, ImageIndex
 from toolbox.evaluation.numbering import ABSENT, AllClasses, images_of, labels_of, split_of
 from toolbox.evaluation.rows import Key, Rows, coded
 from toolbox.evaluation.writing import FORMAT_VERSION
-from toolbox.structures import Detections, Fields
+from toolbox.structures import Detections, Fields, Keypoints, Mask, Masks
 
 logger = logging.getLogger(__name__)
 
@@ -42,6 +43,7 @@ class _Object(msgspec.Struct, gc=False, kw_only=True):
 
     score: Number
     rbox: tuple[Number, Number, Number, Number, Number] | None = None
+    keypoints: Any = None
 
 
 class _Result(_Object):
@@ -50,11 +52,14 @@ class _Result(_Object):
     file_name: int | str | None = None
     category_id: int | float | str | None = None
     category_name: int | str | None = None
+    segmentation: Any = None
 
 
 class _Detection(_Object):
     label: str
     box: tuple[Number, Number, Number, Number] | None = None
+    mask: Any = None
+    outline: list[Any] | None = None
 
 
 class _Record(msgspec.Struct, Generic[Found]):
@@ -94,7 +99,9 @@ def read_prediction_file(
         image_of = np.array([int(key.id or 0) for key in rows.image_keys], np.int64)
     else:
         keys = *_keys(entries, "image_id", "file_name", place), *_keys(entries, "category_id", "category_name", place)
-        rows = Rows(*keys, *_scores_and_boxes(entries, "bbox", place), fields_of(entries, path))
+        fields = _fields(entries, path, place)
+        _add_boxes(entries, fields)
+        rows = Rows(*keys, *_scores_and_boxes(entries, "bbox", place), fields)
         image_of = images_of(path, rows, truth)
     images, labels = image_of[rows.images], labels_of(path, rows, truth, image_of, all_classes)[rows.classes]
 
@@ -114,6 +121,42 @@ def read_prediction_file(
     evident = CUT_ABOVE < lowest < 1 and not (stated and all(stated))
     missing = len(truth) - len(records) if records else 0
     return PredictionFile(detections, cut_at, scored_at, lowest if evident else None, missing)
+
+
+def has_details(path: str | Path) -> bool:
+    """Whether any detection has a mask or keypoints, so that those of the labels are needed."""
+    data = json_content(Path(path))
+    return any(data.find(key) >= 0 for key in (b'"segmentation"', b'"mask"', b'"outline"', b'"keypoints"'))
+
+
+def _fields(objects: Sequence[Any], path: Path, place: Place) -> Fields:
+    fields = fields_of(objects, path)
+    keys = ("mask", "outline") if objects and isinstance(objects[0], _Detection) else ("segmentation",)
+    if any(any(map(attrgetter(key), objects)) for key in keys):
+        fields["mask"] = Masks([_mask(each, keys[0], place(at)) for at, each in enumerate(objects)])
+    if any(map(attrgetter("keypoints"), objects)):
+        points = [points_from(each.keypoints, f"{place(at)}, keypoints") for at, each in enumerate(objects)]
+        fields["keypoints"] = Keypoints.from_json(points)
+    return fields
+
+
+def _mask(row: Any, key: str, place: str) -> Mask | None:
+    if getattr(row, "outline", None) is None:
+        return mask_from(getattr(row, key), f"{place}, {key}")
+    try:
+        return Mask.from_outline(row.outline)
+    except ValueError as error:
+        raise InputError(f"{place}, outline: {error}. {EXPECTED}") from None
+
+
+def _add_boxes(results: Sequence[_Result], fields: Fields) -> None:
+    """COCO's results may have a mask or keypoints in place of a box."""
+    for at, result in enumerate(results if fields else ()):
+        if result.bbox is None and (result.segmentation or result.keypoints):
+            mask = fields["mask"].values[at] if result.segmentation else None
+            points = mask.corners if mask else np.zeros((1, 2))
+            points = fields["keypoints"].values[at, :, :2].numpy() if result.keypoints and not mask else points
+            result.bbox = (*points.min(0).tolist(), *np.ptp(points, axis=0).tolist())
 
 
 def _entries(path: Path) -> tuple[list[Any], Place]:
@@ -177,12 +220,16 @@ def _record_rows(records: Sequence[tuple[int, _Record, str]], truth: Annotations
         for each in (shown, *(shown.other_labels or ()))
     ]
     owners, indices, objects = list(zip(*found, strict=True)) or ((), (), ())
-    scores, boxes = _scores_and_boxes(objects, "box", lambda at: f"{records[owners[at]][2]}, detections[{indices[at]}]")
+
+    def where(at: int) -> str:
+        return f"{records[owners[at]][2]}, detections[{indices[at]}]"
+
+    scores, boxes = _scores_and_boxes(objects, "box", where)
     scales = [_scales(record, truth.sizes[image].tolist(), place) for image, record, place in records]
     factors = [(x, y, x, y) if boxes.shape[1] == 4 else (x, y, *[math.sqrt(x * y)] * 2, 1) for x, y in scales]
     images = coded(Key(str(records[own][0]), None) for own in owners)
     classes = coded(Key(None, each.label) for each in objects)
-    fields, starts = fields_of(objects, path), np.searchsorted(owners, np.arange(len(records) + 1))
+    fields, starts = _fields(objects, path, where), np.searchsorted(owners, np.arange(len(records) + 1))
     scaled = [
         fields.take(slice(*starts[own : own + 2])).transformed(np.diag([*scales[own], 1]), truth.sizes[image].tolist())
         for own, (image, _, _) in enumerate(records)

@@ -18,7 +18,12 @@ def metrics_table(metrics: Mapping[str, Any], shown: Sequence[str] = ()) -> str:
     """
     parts = [_table(metrics, shown)]
     for name, own in metrics.items():
-        if isinstance(own, Mapping) and name not in _TABLED:
+        if isinstance(own, Mapping) and "per_class" in own and name not in _TABLED:
+            sigmas = (
+                f" (sigma {', '.join(f'{each:g}' for each in dict.fromkeys(own['sigmas']))})" if "sigmas" in own else ""
+            )
+            parts.append(f"{_text(name).capitalize()}{sigmas}:\n{_table(own, shown)}")
+        elif isinstance(own, Mapping) and name not in _TABLED:
             figures = (f"{_text(key)} {_text(value)}" for key, value in own.items() if not isinstance(value, Mapping))
             parts.append(f"{_text(name)}: {', '.join(figures)}")
     parts += [f"Branch {_text(name)}:\n{_table(own, shown)}" for name, own in metrics.get("branches", {}).items()]

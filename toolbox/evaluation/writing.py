@@ -55,7 +55,9 @@ def coco_rows(image_id: int | str, found: Detections, category_ids: Sequence[int
     """Unrounded. A rotated box is `rbox`, and `bbox` then encloses it."""
     rows, boxes = [], found.boxes.double()
     columns = found.box_type.enclosing(boxes).tolist(), boxes.tolist(), found.scores.tolist(), found.labels.tolist()
-    for (x1, y1, x2, y2), box, score, label, fields in zip(*columns, found.fields.to_json(len(found)), strict=True):
+    for (x1, y1, x2, y2), box, score, label, fields in zip(
+        *columns, found.fields.to_json(len(found), coco=True), strict=True
+    ):
         row = {"image_id": image_id, "category_id": category_ids[label], "bbox": [x1, y1, x2 - x1, y2 - y1]}
         rows.append(row | {"score": score} | ({"rbox": box} if found.box_type is ROTATED else {}) | fields)
     return rows

@@ -1,8 +1,9 @@
 """Networks and their parts. Importing this package registers them all."""
 
-from toolbox.models import (  # noqa: F401  # noqa: F401
+from toolbox.models import (  # noqa: F401
     assigners,
     backbones,
+    branches,
     classifiers,
     coders,
     detectors,

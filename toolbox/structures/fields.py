@@ -1,5 +1,6 @@
 """What an object has beside its box and its class: a keypoint, a track id, a plugin's attribute."""
 
+import copy
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, ClassVar, NoReturn, Self
 
@@ -23,6 +24,9 @@ class Field:
     shape: ClassVar[tuple[int, ...]] = ()
     """Of one object's value. A label file may also give it as a flat list."""
 
+    on_request: ClassVar[bool] = False
+    """Whether each format has its own way to store it, and reads it only for those who need it."""
+
     def __init__(self, values: Tensor) -> None:
         self.values = values  # [N, ...]
 
@@ -30,18 +34,50 @@ class Field:
         return len(self.values)
 
     def __getitem__(self, index: Any) -> Self:
-        return type(self)(self.values[index])
+        return self.like(self.values[index])
+
+    def like(self, values: Any) -> Self:
+        """Other values, with whatever else this field knows."""
+        other = copy.copy(self)
+        other.values = values
+        return other
 
     def to(self, device: torch.device | str) -> Self:
-        return type(self)(self.values.to(device))
+        return self.like(self.values.to(device))
 
     @classmethod
     def cat(cls, parts: Sequence[Self]) -> Self:
-        return cls(torch.cat([part.values for part in parts]))
+        return parts[0].like(torch.cat([part.values for part in parts]))
+
+    @property
+    def labelled(self) -> np.ndarray:
+        """[N] bool."""
+        return (~self.values.isnan()).unsqueeze(-1).flatten(1).any(1).cpu().numpy()
+
+    def about(self) -> dict[str, Any]:
+        """Plain data that a model is told of the labels, and that its checkpoint keeps."""
+        return {}
+
+    def arranged(self, about: Mapping[str, Any]) -> Self:
+        """These labels in the form of others, which a model has learnt from. Raises `ValueError`."""
+        return self
 
     def transformed(self, matrix: Tensor, size: tuple[int, int]) -> Self:
         """After an affine 3 x 3 `matrix` has moved the objects into an image of `size` (width, height)."""
         return self
+
+    def merged(self, views: Sequence[np.ndarray]) -> Self:
+        """A value for each object, from the rows that show it in different tiles. The best of those is first."""
+        return self[torch.tensor([own[0] for own in views], dtype=torch.long)]
+
+    def target(self, boxes: Tensor) -> Tensor:
+        """[N, ...] in float32: what a loss gets for the objects with these `boxes`."""
+        return self.values.float()
+
+    @classmethod
+    def from_output(cls, values: Tensor, boxes: Tensor, about: Mapping[str, Any]) -> Self:
+        """From what a network says of these `boxes`."""
+        return cls(values)
 
     @classmethod
     def from_json(cls, values: Sequence[Any]) -> Self:
@@ -62,8 +98,21 @@ class Field:
             finite, (numbers.astype(np.int64) if whole else numbers).astype(object), np.array(None)
         ).tolist()
 
+    def columns(self, name: str, coco: bool) -> dict[str, list[Any]]:
+        """By key, what each object's row gains in our JSON or in COCO's."""
+        return {name: self.to_json()}
+
+    def same(self, other: Self) -> Tensor:
+        """[N]: whether an exported model's values are these, but for rounding."""
+        close = torch.isclose(self.values.double(), other.values.double(), 1e-3, 1e-2, equal_nan=True)
+        return close.unsqueeze(-1).flatten(1).all(1)
+
     def draw(self, picture: np.ndarray, colours: Sequence[Colour]) -> None:
         """Draw on an RGB picture, in place, with a colour for each object."""
+
+    def marks(self) -> list[list[np.ndarray]]:
+        """For each object, the polygons [K, 2] that show it in the report."""
+        return [[] for _ in range(len(self))]
 
     def scores(self, truth: Self) -> dict[str, float | None]:
         """Figures for the found objects, whose labels are `truth`. Here, the mean absolute `error`."""
@@ -77,7 +126,7 @@ class Points(Field):
 
     def transformed(self, matrix: Tensor, size: tuple[int, int]) -> Self:
         moved = self.values[..., :2].double() @ matrix[:2, :2].T + matrix[:2, 2]
-        return type(self)(torch.cat([moved.to(self.values.dtype), self.values[..., 2:]], -1))
+        return self.like(torch.cat([moved.to(self.values.dtype), self.values[..., 2:]], -1))
 
     def draw(self, picture: np.ndarray, colours: Sequence[Colour]) -> None:
         radius = round(2 + max(picture.shape[:2]) / 400)
@@ -100,6 +149,16 @@ class Fields(dict[str, Any]):
             kind = FIELDS.get(name) if isinstance(value, Tensor) else None
             self[name] = kind(value) if kind else value
 
+    @staticmethod
+    def from_outputs(
+        outputs: Mapping[str, Tensor], boxes: Tensor, about: Mapping[str, Mapping[str, Any]] | None = None
+    ) -> "Fields":
+        """From what a network says of these `boxes`."""
+        kinds, about = {name: FIELDS.get(name) for name in outputs}, about or {}
+        return Fields(
+            {n: kinds[n].from_output(v, boxes, about.get(n, {})) if kinds[n] else v for n, v in outputs.items()}
+        )
+
     def take(self, index: Any) -> "Fields":
         return self._each(lambda field: field[index])
 
@@ -108,6 +167,12 @@ class Fields(dict[str, Any]):
 
     def transformed(self, matrix: Tensor | np.ndarray, size: tuple[int, int]) -> "Fields":
         return self._each(lambda field: field.transformed(torch.as_tensor(matrix, dtype=torch.float64), size))
+
+    def merged(self, views: Sequence[np.ndarray]) -> "Fields":
+        return self._each(lambda field: field.merged(views))
+
+    def without(self, names: Iterable[str]) -> "Fields":
+        return Fields({name: self[name] for name in self if name not in set(names)})
 
     @staticmethod
     def cat(parts: Sequence["Fields"]) -> "Fields":
@@ -132,15 +197,17 @@ class Fields(dict[str, Any]):
                 if any(value is not None for value in values):
                     fields[name] = FIELDS.get(name).from_json(values)
             except (ValueError, TypeError, OverflowError) as error:
+                if FIELDS.get(name).on_request:
+                    raise InputError(f"{source}: the objects' {name!r}: {error}. Mend the labels.") from error
                 raise InputError(
                     f"{source}: the objects' {name!r} must be numbers of the shape {list(FIELDS.get(name).shape)}."
                     " Mend the labels, or the `shape` of the field's class."
                 ) from error
         return fields
 
-    def to_json(self, count: int) -> list[dict[str, Any]]:
+    def to_json(self, count: int, coco: bool = False) -> list[dict[str, Any]]:
         """A dict for each of the `count` objects."""
-        columns = {name: field.to_json() for name, field in self.typed().items()}
+        columns = {key: own for name, field in self.typed().items() for key, own in field.columns(name, coco).items()}
         return [{name: column[index] for name, column in columns.items()} for index in range(count)]
 
     def _each(self, function: Callable[[Any], Any]) -> "Fields":
@@ -155,6 +222,10 @@ class LabelledFields(dict[str, Tensor]):
             f"The model learns each object's {name!r}, which the training labels do not have."
             " Add it to them, and see that `tbx list fields` shows it."
         )
+
+
+def field_names(on_request: bool) -> list[str]:
+    return [name for name in FIELDS.names() if FIELDS.get(name).on_request == on_request]
 
 
 def _cat(parts: Sequence[Any]) -> Field | Tensor:

@@ -10,7 +10,8 @@ from toolbox import ops
 from toolbox.data.loading.collate import collate
 from toolbox.data.sample import Sample
 from toolbox.registry import FIELDS
-from toolbox.structures import Batch, BoxType, Fields, Targets, box_type_named
+from toolbox.structures import Batch, BoxType, Fields, Keypoints, Mask, Masks, Targets, box_type_named
+from toolbox.structures.fields import field_names
 
 CLASSES = ("a", "b", "c")
 SIZE = (96, 64)
@@ -27,7 +28,10 @@ def example_batch(counts: Sequence[int], box_type: BoxType | str = "horizontal",
         boxes = np.column_stack([centres, sides, rng.uniform(-3, 3, count)])
         corners = ops.rbox_to_polygon(torch.tensor(boxes)).numpy()
         image = rng.integers(0, 256, (size[1], size[0], 3), dtype=np.uint8)
-        fields = Fields({name: torch.full((count, *FIELDS.get(name).shape), 20.0) for name in FIELDS.names()})
+        plain = {name: torch.full((count, *FIELDS.get(name).shape), 20.0) for name in field_names(on_request=False)}
+        masks = Masks([Mask.from_coco(own[:3].ravel().tolist()) for own in corners])
+        points = Keypoints(torch.tensor(np.column_stack([centres, np.full(count, 2)])).unsqueeze(1))
+        fields = Fields(plain | {"mask": masks, "keypoints": points})
         samples.append(
             Sample(image, corners, rng.integers(0, len(CLASSES), count), np.arange(count) % 7 == 6, size, fields=fields)
         )

@@ -11,7 +11,7 @@ from toolbox.visualization.captions import class_colour, draw_captions, draw_leg
 from toolbox.visualization.pictures import enlarged
 
 if TYPE_CHECKING:
-    from toolbox.structures import Detections
+    from toolbox.structures import Detections, Fields
 
 FRACTION_BITS = 4  # OpenCV draws between pixels in fixed point
 FAINT = 0.7  # opacity
@@ -26,14 +26,17 @@ def draw_boxes(
     scores: np.ndarray | Sequence[float] | None = None,
     *,
     min_side: int = 0,
+    fields: "Fields | None" = None,
 ) -> np.ndarray:
-    """A copy of `image` [H, W, 3] with `corners` [K, 4, 2] outlined in their classes' colours.
+    """A copy of `image` [H, W, 3] with `corners` [K, 4, 2] outlined in their classes' colours, above their `fields`.
 
     The image is first enlarged if its longer side is under `min_side`. Boxes are captioned where there is
     room, best score first. If any goes without, a legend names the colours and counts the boxes.
     """
     picture = enlarged(image, min_side)
     size = np.array(picture.shape[1::-1])
+    for field in scaled(fields, size / image.shape[1::-1], picture).typed().values() if fields else ():
+        field.draw(picture, [class_colour(label) for label in np.asarray(labels).tolist()])
     corners = np.asarray(corners, np.float64).reshape(-1, 4, 2) * size / image.shape[1::-1]
     visible = (np.isfinite(corners).all(1) & (corners.max(1) >= 0) & (corners.min(1) <= size)).all(1)
     order = np.arange(len(corners)) if scores is None else np.argsort(-np.asarray(scores), kind="stable")
@@ -64,11 +67,13 @@ def draw_detections(
         outlined = picture.copy()
         _outline(outlined, _corners(branch) * zoom, branch.labels.tolist(), [1] * len(branch))
         cv2.addWeighted(picture, 1 - FAINT, outlined, FAINT, 0, dst=picture)
-    colours = [class_colour(label) for label in detections.labels.tolist()]
-    for field in detections.fields.to("cpu").transformed(np.diag([*zoom, 1]), picture.shape[1::-1]).typed().values():
-        field.draw(picture, colours)
-    scores = detections.scores.detach().cpu().double().numpy()
-    return draw_boxes(picture, _corners(detections) * zoom, detections.labels.tolist(), classes, scores)
+    scores, fields = detections.scores.detach().cpu().double().numpy(), scaled(detections.fields, zoom, picture)
+    return draw_boxes(picture, _corners(detections) * zoom, detections.labels.tolist(), classes, scores, fields=fields)
+
+
+def scaled(fields: "Fields", zoom: np.ndarray | float, picture: np.ndarray) -> "Fields":
+    """For a `picture` that is `zoom` times the size of their image."""
+    return fields.to("cpu").transformed(np.diag([*np.broadcast_to(zoom, 2), 1]), picture.shape[1::-1])
 
 
 def _corners(detections: "Detections") -> np.ndarray:

@@ -7,7 +7,7 @@ import numpy as np
 from toolbox.data.checks.findings import Example
 from toolbox.data.io.images import fit_levels, read_image
 from toolbox.data.io.levels import Levels
-from toolbox.visualization.boxes import draw_boxes
+from toolbox.visualization.boxes import draw_boxes, scaled
 from toolbox.visualization.pictures import above_lines, contact_sheet, resized
 from toolbox.visualization.text import text_mask
 
@@ -23,6 +23,7 @@ def draw_examples(examples: Sequence[Example], classes: Sequence[str]) -> np.nda
 def _picture(example: Example, classes: Sequence[str], levels: Levels | None) -> np.ndarray:
     image = read_image(example.locate(example.path), levels)
     picture = resized(image, min(_SIDE / max(image.shape[:2]), _MOST_ENLARGED))
-    corners = example.corners * picture.shape[1::-1] / image.shape[1::-1]
+    zoom = np.divide(picture.shape[1::-1], image.shape[1::-1])
+    corners, fields = example.corners * zoom, scaled(example.fields, zoom, picture)
     caption = text_mask(example.caption[:100], _TEXT)[:, :_SIDE]
-    return above_lines(draw_boxes(picture, corners, example.labels, classes), caption)
+    return above_lines(draw_boxes(picture, corners, example.labels, classes, fields=fields), caption)

@@ -60,6 +60,7 @@ class Outline:
     colour: str
     hint: str
     caption: tuple[str, int, int, int] | None  # its text, left, top and width
+    mark: bool = False  # of a field, and not a box
 
 
 @dataclass(frozen=True)

@@ -41,13 +41,15 @@ def render_report(
     """
     metrics, review = metrics or {}, review or Review()
     scores = {name: value for name, value in metrics.items() if not isinstance(value, Mapping)}
+    groups = {name: own for name, own in metrics.items() if isinstance(own, Mapping) and name != "per_class"}
+    figures = scores | {f"{name}.{key}": value for name, own in groups.items() for key, value in own.items()}
     charted = getattr(metric, "charted", ()) or [getattr(metric, "headline", "")]
-    headlines = [name for name in getattr(metric, "shown", ()) if name in scores] or list(scores)[:3]
+    headlines = [name for name in getattr(metric, "shown", ()) if name in figures] or list(scores)[:3]
     recipe = [Finding(" ".join(misfits), FIT_INSTEAD)] if misfits else []
     page = _template().render(
         title=title,
         facts=facts,
-        headlines={name: scores[name] for name in headlines},
+        headlines={name.replace(".", " "): figures[name] for name in headlines},
         findings=[*recipe, *trend_findings(curves, charted), *review.findings],
         sections=[
             Section("Training", "by iteration, with the latest values", lay_out_charts(curves, charted)),
@@ -55,7 +57,7 @@ def render_report(
         ],
         reviewed=bool(review.sections),
         scores={name: value for name, value in scores.items() if name not in headlines},
-        tables=[_table(name, rows) for name, rows in metrics.items() if isinstance(rows, Mapping) and rows],
+        tables=[table for name, rows in metrics.items() if isinstance(rows, Mapping) for table in _tables(name, rows)],
     )
     # A file name that is not UTF-8 reaches Python with surrogates, which could not be written.
     return page.encode(errors="replace").decode()
@@ -92,6 +94,13 @@ def _legible(value: Any) -> Any:
     return (
         shortened(printable(value), LONGEST_TEXT) if isinstance(value, str) and not isinstance(value, Markup) else value
     )
+
+
+def _tables(title: str, rows: Mapping[str, Any]) -> list[Table]:
+    if title == "per_class" or "per_class" not in rows:
+        return [_table(title, rows)] if rows else []
+    own = {name: value for name, value in rows.items() if name != "per_class"}
+    return [_table(title, own), _table(f"{title} per class", rows["per_class"])]
 
 
 def _table(title: str, rows: Mapping[str, Any]) -> Table:

@@ -29,12 +29,12 @@ from pycocotools.cocoeval import COCOeval
 from toolbox.data.formats.outlines import rotated_corners
 from toolbox.data.io.images import read_image
 from toolbox.data.splits.boxes import read_split
-from toolbox.data.writers.conversion import convert_dataset
+from toolbox.data.writers.conversion import TARGETS, convert_dataset
 from toolbox.data.writers.fitting import fit_labels
-from toolbox.data.writers.targets import TARGETS
 from toolbox.errors import InputError
 
-every_target = pytest.mark.parametrize("to", TARGETS)
+OF_BOXES = [name for name, target in TARGETS.items() if not target.needs]
+every_target = pytest.mark.parametrize("to", OF_BOXES)
 
 YOLO_LOSSES = ["crowds, so 1 ", "difficult flags, so 1 ", "1 object(s) are dropped", "1 object(s) are clipped"]
 ODD_NAMES = ["<script>", "=1+1", "[red]", "0", "1", "null", "no", "1e3", "a&b", "#", "'", "猫", "!!int", "*a"]
@@ -92,7 +92,7 @@ def test_every_format_reads_back_what_it_holds(tmp_path_factory, to, splits, dat
 
 def test_files_are_as_other_tools_expect_them(tmp_path):
     source = voc_tree(tmp_path / "in", {"a": ["dog"], "b": ["cat"]}, train="a", valid="b")
-    for to in TARGETS:
+    for to in OF_BOXES:
         convert_dataset(source, tmp_path / to, to)
     assert (tmp_path / "yolo/train/labels/a.txt").read_text() == "1 0.109375 0.375 0.15625 0.5\n"
     corners = "0.03125 0.125 0.1875 0.125 0.1875 0.625 0.03125 0.625"

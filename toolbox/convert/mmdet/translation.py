@@ -90,12 +90,12 @@ def translate(values: dict[str, Any], file_name: str) -> Translation:
 
 
 def _model(model: Options, batch_size: int) -> tuple[dict[str, Any], Heads]:
-    kind = model.kind(*ONE_STAGE, "FasterRCNN")
+    kind = model.kind(*ONE_STAGE, "FasterRCNN", "MaskRCNN")
     model.skip("use_syncbn")
     backbone, neck = (model.part(key, REQUIRED) for key in ("backbone", "neck"))
     trunk = {"backbone": trunks.backbone(backbone), "neck": trunks.neck(neck)}
     preprocessor = model.part("data_preprocessor", REQUIRED)
-    heads = two_stage(model) if kind == "FasterRCNN" else single_stage(model, batch_size)
+    heads = single_stage(model, batch_size) if kind in ONE_STAGE else two_stage(model)
     spec = {
         "type": kind,
         **({"box_type": "rotated"} if heads.rotated else {}),

@@ -12,9 +12,9 @@ RTMDET_NORM = {"type": "BN", "momentum": 0.03, "eps": 0.001}
 
 def preprocessor(options: Options, can_fit_any_size: bool) -> dict[str, Any]:
     options.kind("DetDataPreprocessor")
-    options.skip("boxtype2tensor", "non_blocking")
+    options.skip("boxtype2tensor", "non_blocking", "pad_mask", "mask_pad_value")
     options.expect(pad_value=0)
-    options.expect(training=True, batch_augments=None, pad_mask=False, pad_seg=False)
+    options.expect(training=True, batch_augments=None, pad_seg=False)
     spec = {"mean": options.take("mean", None) or (0, 0, 0), "std": options.take("std", None) or (1, 1, 1)}
     # Their images are read as BGR, and either key reverses that.
     if not any([options.take("bgr_to_rgb", False), options.take("rgb_to_bgr", False)]):

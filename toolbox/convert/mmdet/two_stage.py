@@ -6,7 +6,7 @@ from typing import Any
 from toolbox.convert.mmdet import parts
 from toolbox.convert.mmdet.dense_heads import DELTAS, SIGMOID, SMOOTH_L1, Heads
 from toolbox.convert.mmdet.options import REQUIRED, Options, lean
-from toolbox.registry import HEADS, ROI_EXTRACTORS, SAMPLERS
+from toolbox.registry import FIELD_BRANCHES, HEADS, ROI_EXTRACTORS, SAMPLERS
 
 ROI_DELTAS = DELTAS | {"target_stds": (0.1, 0.1, 0.2, 0.2)}
 
@@ -32,18 +32,44 @@ def two_stage(model: Options) -> Heads:
     roi_head = {"type": "StandardRoIHead", "bbox_roi_extractor": extractor, **head.carry("fc_out_channels")}
 
     training, testing = model.part("train_cfg", training=True), model.part("test_cfg")
-    train_cfg = {name: _stage(training.part(name)) for name in ("rpn", "rcnn")}
+    stages, second = {name: training.part(name) for name in ("rpn", "rcnn")}, testing.part("rcnn")
+    train_cfg = {name: _stage(stage) for name, stage in stages.items()}
     if proposals := training.part("rpn_proposal"):
         train_cfg["rpn_proposal"] = _proposals(proposals)
     # Their second stage reads neither nms_pre nor min_bbox_size.
-    rcnn = parts.selection(testing.part("rcnn"), coding.clips) | {"nms_pre": parts.NO_LIMIT, "min_bbox_size": -1}
+    rcnn = parts.selection(second, coding.clips) | {"nms_pre": parts.NO_LIMIT, "min_bbox_size": -1}
     spec = {
         "rpn_head": rpn,
         "roi_head": lean(HEADS, roi_head | {"branches": {"bbox": branch}}),
         "train_cfg": train_cfg,
         "test_cfg": {"rpn": _proposals(testing.part("rpn")), "rcnn": rcnn},
     }
+    if mask_head := roi.part("mask_head"):
+        stages["rcnn"].skip("mask_size")
+        second.expect(mask_thr_binary=0.5)
+        sampler = train_cfg["rcnn"].get("sampler", {})
+        positives = int(sampler.get("num", 512) * sampler.get("pos_fraction", 0.25))
+        own = roi.part("mask_roi_extractor")
+        spec["fields"] = {"mask": _mask_branch(mask_head, _extractor(own) if own else extractor, positives)}
     return Heads(spec, coding.rotated, strides, head.take("num_classes", 80, int))
+
+
+def _mask_branch(head: Options, extractor: dict[str, Any], positives: int) -> dict[str, Any]:
+    head.kind("FCNMaskHead")
+    head.skip("in_channels", "num_classes", "roi_feat_size")
+    head.expect(conv_kernel_size=3, conv_cfg=None, upsample_cfg={"type": "deconv", "scale_factor": 2})
+    head.expect(predictor_cfg={"type": "Conv"})
+    loss = head.part("loss_mask", training=True)
+    loss.expect(type="CrossEntropyLoss", use_mask=True)
+    spec = {
+        "type": "MaskBranch",
+        "roi_extractor": extractor,
+        "channels": head.take("conv_out_channels", 256),
+        **head.carry(num_convs=4, norm_cfg=None, class_agnostic=False),
+        "num_samples": positives,
+        "loss_mask": {"type": "CrossEntropyLoss", **loss.carry("loss_weight")},
+    }
+    return lean(FIELD_BRANCHES, spec)
 
 
 def _rpn(head: Options) -> tuple[dict[str, Any], Sequence[int], bool]:

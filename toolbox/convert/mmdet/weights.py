@@ -15,6 +15,7 @@ RENAMED = (
     (r"^bbox_head\.(cls|reg)_convs\.\d+\.(\d+)\.conv\.", r"head.\1_convs.\2.conv."),  # stored once for each level
     (r"^bbox_head\.", "head."),
     (r"^rpn_head\.rpn_conv\.(?=weight|bias)", "rpn_head.rpn_conv.0.conv."),
+    (r"^roi_head\.mask_head\.", "fields.mask."),
     (r"^roi_head\.bbox_head\.(?=shared_fcs)", "roi_head."),
     (r"^roi_head\.bbox_head\.", "roi_head.branches.bbox."),
 )

@@ -12,6 +12,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from toolbox.data.io.image_files import ImageFileSource
+from toolbox.structures import Fields
 
 Level = Literal["error", "warning"]
 
@@ -33,6 +34,7 @@ class Example(NamedTuple):
     corners: np.ndarray = np.zeros((0, 4, 2))
     labels: np.ndarray = np.zeros(0, np.int64)  # into the findings' classes
     locate: Callable[[str], ImageFileSource] = str  # for a path that is not a file's
+    fields: Fields = Fields()
 
 
 @dataclass

@@ -32,6 +32,8 @@ def _counts(findings: Findings) -> str:
     most = max([1, *splits[drawn]["per_class"].values()])
     rows: list[list[object]] = [["", *splits, f"balance in {drawn}"]]
     rows += [[key, *(counts[key] for counts in splits.values()), ""] for key in ("images", "objects")]
+    for name in dict.fromkeys(name for counts in splits.values() for name in counts.get("fields", ())):
+        rows.append([f"with {name}", *(counts.get("fields", {}).get(name, 0) for counts in splits.values()), ""])
     for name in findings.classes:
         bar = "#" * -(-_BAR * splits[drawn]["per_class"][name] // most)
         shown = name if name.strip() else repr(name)

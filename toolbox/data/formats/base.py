@@ -28,6 +28,7 @@ class Format(ABC):
     richness: int = 0  # of several formats in one folder, the highest is read
     lists_classes: ClassVar[bool] = False  # whether the files give an order of classes; if not, names are sorted
     in_fractions: ClassVar[bool] = False  # whether boxes are of their image's size, and stay so if it is missing
+    detailed = False  # whether `read` also gives masks and keypoints, which are most of a file
 
     def __init__(self, path: Path, splits: Mapping[str, Any], aliases: Mapping[str, str] | None = None) -> None:
         """`splits` maps each name to whatever `read` needs for it; `aliases` maps other names to those."""

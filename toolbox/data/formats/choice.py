@@ -14,8 +14,17 @@ from toolbox.registry import FORMATS
 logger = logging.getLogger(__name__)
 
 
-def open_dataset(path: str | os.PathLike[str]) -> Format:
-    """The dataset in a folder or annotation file. Of formats that agree, the richest; `PATH@voc` picks one."""
+def open_dataset(path: str | os.PathLike[str], *, detailed: bool = False) -> Format:
+    """The dataset in a folder or annotation file. Of formats that agree, the richest; `PATH@voc` picks one.
+
+    Its labels have their masks and keypoints if it is `detailed`.
+    """
+    dataset = _chosen(path)
+    dataset.detailed = detailed
+    return dataset
+
+
+def _chosen(path: str | os.PathLike[str]) -> Format:
     path, names = place_and_formats(path)
     if path.is_file() and not path.stat().st_size:
         raise InputError(f"{path}: the file is empty. Export the labels again.")

@@ -14,7 +14,8 @@ import numpy as np
 
 from toolbox.data.annotations import Annotations
 from toolbox.data.formats.base import Format, files_at
-from toolbox.data.formats.coco_json import Table, read_masks, read_sections
+from toolbox.data.formats.coco_details import category_keys, detail_fields
+from toolbox.data.formats.coco_json import Table, read_details, read_sections
 from toolbox.data.formats.coco_shapes import is_run_lengths, read_shapes
 from toolbox.data.formats.json_files import fields_of, json_content
 from toolbox.data.formats.outlines import repair_outlines
@@ -23,6 +24,7 @@ from toolbox.data.formats.per_split import image_paths, name_splits, split_word
 from toolbox.data.limits import MAX_CLASSES, MAX_COORDINATE
 from toolbox.errors import InputError, first_few
 from toolbox.registry import FORMATS
+from toolbox.structures import Fields
 
 logger = logging.getLogger(__name__)
 
@@ -32,7 +34,7 @@ _OTHER_FORMATS = re.compile(r'"(shapes|imageData|imagePath|coordinates)"\s*:')
 
 @FORMATS.register_module(name="coco")
 class Coco(Format):
-    """COCO: a JSON file per split, with horizontal boxes, crowds and a list of classes."""
+    """COCO: a JSON file per split, with horizontal boxes, masks, keypoints, crowds and a list of classes."""
 
     name = "coco"
     richness = 15
@@ -66,9 +68,14 @@ class Coco(Format):
 
         classes, labels = _classes(categories, objects)
         sizes = np.stack([images.numbers(side, 0) for side in ("width", "height")], 1).clip(0, MAX_COORDINATE)
-        masks = cache(partial(read_masks, file))
+        details = cache(partial(read_details, file))
+        masks = cache(lambda: details().column("segmentation"))
         # The last row serves the objects without an image.
-        shapes = read_shapes(objects, mode, np.vstack([sizes, [np.nan, np.nan]])[owners], masks)
+        their_sizes = np.vstack([sizes, [np.nan, np.nan]])[owners]
+        shapes, fields = read_shapes(objects, mode, their_sizes, masks), fields_of(objects.rows, file)
+        if self.detailed:
+            kinds = objects.positions("category_id", categories.ids("id"))
+            fields |= detail_fields(details(), categories, kinds, their_sizes)
         difficult = objects.flags("difficult") | objects.flags("ignore") | _marked(objects, ("difficult", "ignore"))
         numbered = all(isinstance(each, int) for each in image_ids)
         annotations = Annotations(
@@ -89,7 +96,7 @@ class Coco(Format):
             difficult=difficult[order],
             areas=objects.numbers("area", np.nan)[order],
             polygons=None if shapes.polygons is None else shapes.polygons[order],
-            fields=fields_of(objects.rows, file).take(order),
+            fields=fields.take(order),
         )
         return _possible_areas(repair_outlines(annotations))
 
@@ -181,13 +188,13 @@ def _classes(categories: Table, objects: Table) -> tuple[dict[str, int], np.ndar
     return classes, np.array([labels[name] for name in names], np.int64)[positions]
 
 
-def write_labels(path: str | os.PathLike[str], annotations: Annotations) -> None:
+def write_labels(path: str | os.PathLike[str], annotations: Annotations, info: str = "") -> None:
     """Write one COCO file, with image names relative to its folder and a `difficult` key where set.
 
-    A quadrilateral becomes the horizontal box around it.
+    A quadrilateral becomes the horizontal box around it. `info` describes the labels.
     """
     path = Path(os.path.abspath(path))
-    if annotations.oriented:
+    if annotations.oriented and "mask" not in annotations.fields:
         logger.warning("%s: %d rotated box(es) are written as horizontal ones.", path, len(annotations.labels))
     low, high = annotations.bounds
     extents = high - low
@@ -205,7 +212,11 @@ def write_labels(path: str | os.PathLike[str], annotations: Annotations) -> None
         annotations.crowd,
         annotations.difficult,
     )
-    fields = annotations.fields.to_json(len(annotations.labels))
+    fields = Fields(annotations.fields)
+    if "mask" in fields:
+        fields["mask"] = fields["mask"].in_images(annotations.sizes[annotations.owners])
+    rows = fields.to_json(len(annotations.labels), coco=True)
+    points = category_keys(fields["keypoints"].skeleton) if "keypoints" in fields else {}
     objects = [
         {
             "id": index,  # from 1, since pycocotools takes 0 for no match
@@ -215,16 +226,17 @@ def write_labels(path: str | os.PathLike[str], annotations: Annotations) -> None
             "area": area,
             "iscrowd": int(crowd),
             **({"difficult": 1} if difficult else {}),
-            **fields[index - 1],
+            **rows[index - 1],
         }
         for index, (owner, label, box, area, crowd, difficult) in enumerate(
             zip(*(column.tolist() for column in columns), strict=True), 1
         )
     ]
     categories = [
-        {"id": int(category_id), "name": name}
+        {"id": int(category_id), "name": name, **points}
         for category_id, name in zip(annotations.category_ids, annotations.classes, strict=True)
     ]
     # Some releases of pycocotools load no results unless the labels have `info`.
-    document = {"images": images, "annotations": objects, "categories": categories, "info": {}, "licenses": []}
+    about = {"info": {"description": info} if info else {}, "licenses": []}
+    document = {"images": images, "annotations": objects, "categories": categories, **about}
     write_text(path, json.dumps(document))

@@ -47,13 +47,19 @@ class _Object(msgspec.Struct, gc=False):
     yaw: Any = None
 
 
-class _Mask(msgspec.Struct, gc=False):
+class _Details(msgspec.Struct, gc=False):
     segmentation: Any = None
+    keypoints: Any = None
 
 
 class _Category(msgspec.Struct, gc=False):
     id: Any = None
     name: Any = None
+    keypoints: Any = None
+    skeleton: Any = None
+    flip_idx: Any = None
+    sigmas: Any = None
+    keypoint_sigmas: Any = None
 
 
 class _Document(msgspec.Struct, Generic[Row]):
@@ -83,9 +89,9 @@ def read_sections(file: Path) -> Sections:
     return Sections(images, objects, categories, next((mode for mode in modes if mode is not None), None))
 
 
-def read_masks(file: Path) -> list[Any]:
-    """The `segmentation` of each annotation. Masks are most of a file, so the few that need them read it again."""
-    return [row.segmentation for row in read_json(file, _Document[_Mask], _EXPECTED).annotations]
+def read_details(file: Path) -> "Table":
+    """Each annotation's `segmentation` and `keypoints`. They are most of a file, so who needs them reads it again."""
+    return Table(f"{file}, annotations", read_json(file, _Document[_Details], _EXPECTED).annotations)
 
 
 class Table:

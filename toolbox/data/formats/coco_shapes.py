@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from toolbox.data.formats.coco_details import mask_from, mask_scale
 from toolbox.data.formats.coco_json import Table, floats
 from toolbox.data.formats.outlines import (
     UPRIGHT_CORNERS,
@@ -70,8 +71,8 @@ def read_shapes(objects: Table, file_mode: Any, sizes: np.ndarray, masks: Callab
         if not (points := outline_points(mask, place)):
             _check_empty(objects, index, modes[index], mask)
             continue
-        points = (np.reshape(points, (-1, 2)) * _mask_scale(mask, points, sizes[index])).ravel().tolist()
-        if len(points) == 8:
+        points = (np.reshape(points, (-1, 2)) * mask_scale(mask, max(points), sizes[index])).ravel().tolist()
+        if len(points) == 8 and not is_run_lengths(mask):
             corners[index], turned[index] = points, True
         else:
             corners[index], polygons[index] = corners_around(points), points
@@ -178,15 +179,6 @@ def _stated(sizes: np.ndarray, chosen: np.ndarray, objects: Table) -> np.ndarray
     return np.nan_to_num(sizes[chosen])
 
 
-def _mask_scale(mask: Any, points: list[float], size: np.ndarray) -> np.ndarray:
-    """To the image's pixels, from those of a mask with a size of its own, or from a polygon in fractions."""
-    if not (size > 0).all():
-        return np.ones(2)
-    if is_run_lengths(mask):
-        return size / np.array(mask["size"][::-1], float)
-    return size if max(points) <= 1 else np.ones(2)
-
-
 def is_run_lengths(segmentation: Any) -> bool:
     return isinstance(segmentation, dict) and "counts" in segmentation
 
@@ -194,7 +186,8 @@ def is_run_lengths(segmentation: Any) -> bool:
 def outline_points(segmentation: Any, place: str) -> list[float]:
     """x, y, x, y and so on, of all the parts together. Empty if there is no mask."""
     if is_run_lengths(segmentation):
-        return _mask_points(segmentation, place)
+        mask = mask_from(segmentation, place)
+        return mask.corners.ravel().astype(float).tolist() if mask and mask.regions else []
     if not segmentation:
         return []
     if not isinstance(segmentation, list):
@@ -203,40 +196,3 @@ def outline_points(segmentation: Any, place: str) -> list[float]:
     if any(len(part) % 2 for part in parts):
         raise InputError(f"{place}: a polygon is x, y, x, y and so on, but one has an odd count of numbers.")
     return [each for part in parts for each in without_closing_point([number(value, place) for value in part])]
-
-
-def _mask_points(mask: dict[str, Any], place: str) -> list[float]:
-    """The outer corners of the pixels at which runs start and end. Runs alternate, and the first is background."""
-    counts, size = mask["counts"], mask.get("size")
-    if not isinstance(counts, str | list) or not isinstance(size, list) or len(size) != 2:
-        raise InputError(f"{place}: run lengths have 'counts', and 'size' as [height, width]. Export them again.")
-    height, width = (int(number(side, f"{place}.size")) for side in size)
-    runs = _unpacked(counts) if isinstance(counts, str) else [int(number(run, f"{place}.counts")) for run in counts]
-    if min(runs, default=0) < 0 or min(height, width) <= 0 or sum(runs) != height * width:
-        raise InputError(f"{place}: its runs do not add up to {height} x {width} pixels. Export them again.")
-    ends = np.cumsum(runs, dtype=np.int64)
-    first, last = ends[:-1:2], ends[1::2] - 1
-    first, last = first[first <= last], last[first <= last]
-    wraps = first // height < last // height  # such a run touches the bottom and the top
-    bottoms, tops = (first[wraps] // height + 1) * height, last[wraps] // height * height
-    x, y = np.divmod(np.concatenate([first, last, bottoms - 1, bottoms, tops - 1, tops]), height)
-    corners = np.stack([x, y], 1)[:, None] + np.array([[0, 0], [1, 0], [1, 1], [0, 1]])
-    points: list[float] = corners.astype(float).ravel().tolist()
-    return points
-
-
-def _unpacked(text: str) -> list[int]:
-    """Each character holds five bits of a signed number, lowest first, and a sixth that says that more follow.
-
-    From the fourth on, a number is the difference from the run before last.
-    """
-    runs: list[int] = []
-    value = shift = 0
-    for character in text:
-        code = ord(character) - ord("0")
-        value, shift = value | (code & 31) << shift, shift + 5
-        if not code & 32 or shift > 64:
-            value -= (1 << shift) if code & 16 else 0
-            runs.append(value + (runs[-2] if len(runs) > 2 else 0))
-            value = shift = 0
-    return runs

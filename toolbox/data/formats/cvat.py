@@ -3,26 +3,28 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable
+from dataclasses import replace
 from html import unescape
 from itertools import pairwise
 from pathlib import Path
 from typing import Self
 from xml.etree.ElementTree import Element
 
+import torch
+
 from toolbox.data.annotations import Annotations
 from toolbox.data.formats.cvat_frames import frame_files, image_files
+from toolbox.data.formats.cvat_shapes import add_shape, numbers_of, skeletons_in
 from toolbox.data.formats.documents import number_of, read_xml, text_of
-from toolbox.data.formats.image_labels import CUBOIDS, LINES, MASKS, POINTS, ROUND, ImageLabels, assemble
+from toolbox.data.formats.image_labels import ImageLabels, assemble
 from toolbox.data.formats.layouts import SPLIT_WORDS
-from toolbox.data.formats.outlines import corners_around, turned_corners, upright_corners
+from toolbox.data.formats.loose_points import LoosePoints
 from toolbox.data.formats.parsing import flag, name_from, number, peek, read_text
 from toolbox.data.formats.per_split import FilePerSplit
 from toolbox.data.limits import MAX_SPLIT_BYTES
 from toolbox.errors import InputError
 from toolbox.registry import FORMATS
-
-_TICKED = ("true", "1", "yes")
-_CUBOID = [f"{axis}{corner}{face}" for face in "12" for corner in ("tl", "bl", "tr", "br") for axis in "xy"]
+from toolbox.structures import Fields, Keypoints
 
 
 @FORMATS.register_module(name="cvat")
@@ -64,24 +66,30 @@ class Cvat(FilePerSplit):
         members = [each for each in root if subset in (None, each.get("subset", "default"))]
         stills, tracks = ([each for each in members if each.tag == tag] for tag in ("image", "track"))
         folder = next((each.get("subset", "") for each in stills + tracks), "")
-        images = [_image(each, f"{file}, image {index}") for index, each in enumerate(stills, 1)]
+        read = [_image(each, f"{file}, image {index}") for index, each in enumerate(stills, 1)]
+        images = [each.labels for each in read]
         paths = image_files(file, [image.image_name for image in images], folder) if images else []
         # Among images, a frame is the image with that id.
-        frames = _frames(
-            root, tracks, file, {each.get("id", ""): image for each, image in zip(stills, images, strict=True)}
-        )
+        frames = _frames(root, tracks, file, {each.get("id", ""): own for each, own in zip(stills, read, strict=True)})
+        for each in (*read, *frames.values()):
+            each.settle()
         if frames:
             files = frame_files(root, file, folder, sorted(frames))
             _check_key_frames(tracks, files.keys(), file)
             for frame, path in files.items():
                 paths.append(path)
-                images.append(frames.get(frame) or ImageLabels())
+                images.append(frames[frame].labels if frame in frames else ImageLabels())
                 images[-1].changes["frame(s) have no shapes and count as background"] += frame not in frames
 
         listed = [text_of(label, "name") for label in root.findall("meta//labels/label") if _has_extent(label)]
         names = dict.fromkeys([*filter(None, listed), *(name for image in images for name in image.names)])
         classes = {name: category for category, name in enumerate(names, 1)}
-        return assemble(self, split, paths, images, source=file, classes=classes)
+        labels = assemble(self, split, paths, images, source=file, classes=classes)
+        if "keypoints" not in labels.fields:
+            return labels
+        stated = [Keypoints(torch.zeros(0, len(each.names), 3).double(), each) for each in skeletons_in(root)]
+        points = Keypoints.cat([*stated, labels.fields["keypoints"]])
+        return replace(labels, fields=Fields(labels.fields | {"keypoints": points}))
 
 
 def _subsets(file: Path) -> list[str]:
@@ -99,27 +107,28 @@ def _has_extent(label: Element) -> bool:
     return text_of(label, "type") not in ("tag", "points", "skeleton")
 
 
-def _image(element: Element, place: str) -> ImageLabels:
+def _image(element: Element, place: str) -> LoosePoints:
     name = name_from(element.get("name"), f"{place}, name")
     width, height = (number(element.get(side) or 0, f"{place}, {side}") for side in ("width", "height"))
-    labels = ImageLabels(name, (width, height))
+    loose = LoosePoints(ImageLabels(name, (width, height)))
     for index, shape in enumerate(element, 1):
-        _add_shape(labels, shape, shape.get("label"), f"{place} ({name:.80}), shape {index}")
-    return labels
+        add_shape(loose, shape, shape.get("label"), f"{place} ({name:.80}), shape {index}")
+    return loose
 
 
-def _frames(root: Element, tracks: list[Element], file: Path, stills: dict[str, ImageLabels]) -> dict[int, ImageLabels]:
+def _frames(root: Element, tracks: list[Element], file: Path, stills: dict[str, LoosePoints]) -> dict[int, LoosePoints]:
     """Adds the shapes of tracks to `stills`, by id, and returns the other frames by number."""
     sizes = {
         (number_of(size, "width", str(file), 0), number_of(size, "height", str(file), 0))
         for size in root.findall("meta//original_size")
     }
     size = sizes.pop() if len(sizes) == 1 else (0, 0)
-    frames: dict[int, ImageLabels] = defaultdict(lambda: ImageLabels(size=size))
+    frames: dict[int, LoosePoints] = defaultdict(lambda: LoosePoints(ImageLabels(size=size)))
     for index, track in enumerate(tracks, 1):
         for frame, shape, place in _shapes_of(track, f"{file}, track {index}"):
             if not flag(shape.get("outside"), f"{place}, outside"):  # a track's end
-                _add_shape(stills.get(str(frame)) or frames[frame], shape, track.get("label"), place)
+                shape.attrib.setdefault("group_id", track.get("group_id", "0"))
+                add_shape(stills.get(str(frame)) or frames[frame], shape, track.get("label"), place)
     return dict(frames)
 
 
@@ -127,7 +136,7 @@ def _shapes_of(track: Element, place: str) -> list[tuple[int, Element, str]]:
     """The frame, the element and the place of each. The track of a skeleton also holds those of its points."""
     shapes = [(shape, f"{place}, shape {position}") for position, shape in enumerate(track, 1)]
     return [
-        (int(_numbers(shape, ["frame"], at)[0]), shape, at)
+        (int(numbers_of(shape, ["frame"], at)[0]), shape, at)
         for shape, at in shapes
         if shape.tag not in ("attribute", "track")
     ]
@@ -145,60 +154,3 @@ def _check_key_frames(tracks: list[Element], frames: Iterable[int], file: Path) 
                     f"{place}: the track has no shapes between its key frames {frame} and {following}."
                     " Export it from CVAT, which fills them in."
                 )
-
-
-def _numbers(shape: Element, keys: list[str], place: str) -> list[float]:
-    if missing := [key for key in keys if key not in shape.attrib]:
-        raise InputError(f"{place}: <{shape.tag}> has no {missing[0]!r}. Export the labels again.")
-    return [number(shape.get(key), f"{place}, {key}") for key in keys]
-
-
-def _points(shape: Element, place: str) -> list[float]:
-    pairs = [pair.split(",") for pair in shape.get("points", "").split(";") if pair.strip()]
-    if len(pairs) < 2 or any(len(pair) != 2 for pair in pairs):
-        raise InputError(f"{place}: expected points such as '1,2;3,4;5,6', but found {shape.get('points')!r:.60}.")
-    return [number(each, f"{place}, points") for pair in pairs for each in pair]
-
-
-def _add_shape(labels: ImageLabels, shape: Element, label: str | None, place: str) -> None:
-    if shape.tag in ("points", "skeleton"):
-        labels.changes[POINTS] += 1
-        return
-    if shape.tag not in ("box", "ellipse", "polygon", "polyline", "mask", "cuboid"):
-        labels.changes[f"<{shape.tag:.40}> element(s) are not objects and are left out"] += 1
-        return
-    name = name_from(label, f"{place}, label")
-    ticked = {each.get("name", "").lower() for each in shape if (each.text or "").strip().lower() in _TICKED}
-    difficult = bool(ticked & {"difficult", "ignore"})
-    group = None if shape.get("group_id") in (None, "0") else shape.get("group_id")
-    count = len(labels.names)
-    if shape.tag in ("box", "ellipse"):
-        labels.add(name, _box(labels, shape, place), difficult)
-    elif shape.tag == "polygon":
-        labels.add_polygon(name, _points(shape, place), difficult, group)
-    elif shape.tag == "polyline":
-        labels.changes[LINES] += 1
-        labels.add(name, corners_around(_points(shape, place)), difficult)
-    elif shape.tag == "mask":
-        left, top, width, height = _numbers(shape, ["left", "top", "width", "height"], place)
-        labels.changes[MASKS] += 1
-        labels.add_part(name, corners_around([left, top, left + width, top + height]), difficult, group)
-    else:
-        labels.changes[CUBOIDS] += 1
-        labels.add(name, corners_around(_numbers(shape, _CUBOID, place)), difficult)
-    if ticked & {"iscrowd", "is_crowd"} and len(labels.names) > count:
-        labels.crowds.add(count)
-
-
-def _box(labels: ImageLabels, shape: Element, place: str) -> list[float]:
-    """A rotation is in degrees, clockwise about the centre."""
-    if shape.tag == "ellipse":
-        cx, cy, rx, ry = _numbers(shape, ["cx", "cy", "rx", "ry"], place)
-        left, top, right, bottom = cx - rx, cy - ry, cx + rx, cy + ry
-        labels.changes[ROUND] += 1
-    else:
-        left, top, right, bottom = _numbers(shape, ["xtl", "ytl", "xbr", "ybr"], place)
-    if not (angle := number(shape.get("rotation") or 0, f"{place}, rotation") % 360):
-        return upright_corners([left, top, right, bottom])
-    labels.oriented = True
-    return turned_corners([left, top, right, bottom], angle)

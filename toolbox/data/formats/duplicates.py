@@ -78,6 +78,7 @@ def _add(labels: ImageLabels, more: ImageLabels) -> None:
     labels._quadrilaterals |= {start + index for index in more._quadrilaterals}
     labels._polygons |= {start + index: points for index, points in more._polygons.items()}
     labels._fields |= {start + index: own for index, own in more._fields.items()}
+    labels._regions |= {start + index: own for index, own in more._regions.items()}
     labels.oriented |= more.oriented
     labels.changes += more.changes
     for each in zip(more.names, more.corners, more.difficult, strict=True):

@@ -2,8 +2,9 @@
 
 import logging
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 from unicodedata import normalize
@@ -16,17 +17,20 @@ from toolbox.data.formats.outlines import corners_around, polygon_column, repair
 from toolbox.data.formats.parsing import base_name, string_array
 from toolbox.data.limits import check_objects
 from toolbox.errors import first_few
-from toolbox.registry import FIELDS
-from toolbox.structures import Fields
+from toolbox.structures import Fields, Mask, Masks
+from toolbox.structures.fields import field_names
+from toolbox.structures.regions import Region, Rings
 
 logger = logging.getLogger(__name__)
 
-POINTS = "point(s) have no extent and are left out"
 LINES = "line(s) became the boxes around them"
-ROUND = "circle(s) or ellipse(s) became the boxes around them"
-MASKS = "mask(s) became the boxes around them"
 CUBOIDS = "cuboid(s) became the boxes around them"
 _PARTS = "shape(s) were joined to another of the same class and group, as parts of one object"
+
+_TURNS = np.linspace(0, 2 * np.pi, 48, endpoint=False)
+
+Unread = Callable[[], Region | None]
+"""Decodes a piece of a mask, if masks are asked for."""
 
 
 @dataclass
@@ -46,6 +50,8 @@ class ImageLabels:
     _polygons: dict[int, list[float]] = field(default_factory=dict)  # the points of those that are not their corners
     _groups: dict[Hashable, int] = field(default_factory=dict)
     _fields: dict[int, Mapping[str, Any]] = field(default_factory=dict)
+    _regions: dict[int, list[Unread]] = field(default_factory=dict)
+    unit: tuple[float, float] = (1, 1)  # of the polygons, in pixels
 
     def add(self, name: str, corners: list[float], difficult: bool, fields: Mapping[str, Any] | None = None) -> None:
         """`fields` has the object's values as JSON would. Those whose names are registered in `FIELDS` are read."""
@@ -58,17 +64,25 @@ class ImageLabels:
     def add_polygon(self, name: str, points: list[float], difficult: bool, group: Hashable = None) -> None:
         """`points` is x, y, x, y and so on. Four corners are a rotated box."""
         points = without_closing_point(points)
+        region = partial(_polygon, points)
         if (name, group) in self._groups:
-            self.add_part(name, points, difficult, group)
+            self.add_part(name, points, difficult, group, region)
         elif len(points) == 8:
             self._quadrilaterals.add(len(self.names))
-            self.add_part(name, points, difficult, group)
+            self.add_part(name, points, difficult, group, region)
         else:
             self._polygons[len(self.names)] = points
-            self.add_part(name, corners_around(points), difficult, group)
+            self.add_part(name, corners_around(points), difficult, group, region)
 
-    def add_part(self, name: str, corners: list[float], difficult: bool, group: Hashable) -> None:
+    def add_ellipse(self, name: str, corners: list[float], difficult: bool) -> None:
+        """From the box around it, which may be turned."""
+        first, second, _, last = np.reshape(corners, (4, 2))
+        shares = (1 + np.column_stack([np.cos(_TURNS), np.sin(_TURNS)])) / 2
+        self.add_part(name, corners, difficult, None, lambda: Rings((first + shares @ [second - first, last - first],)))
+
+    def add_part(self, name: str, corners: list[float], difficult: bool, group: Hashable, region: Unread) -> None:
         """Parts with one class and one `group` other than None are one object."""
+        self._regions.setdefault(self._groups.get((name, group), len(self.names)), []).append(region)
         if (whole := self._groups.get((name, group))) is not None:
             self._polygons[whole] = self._polygons.get(whole, self.corners[whole]) + corners
             self._quadrilaterals.discard(whole)
@@ -78,6 +92,14 @@ class ImageLabels:
         if group is not None:
             self._groups[name, group] = len(self.names)
         self.add(name, corners, difficult)
+
+    def _mask(self, index: int) -> Mask | None:
+        regions = tuple(filter(None, (read() for read in self._regions.get(index, ()))))
+        return Mask(regions).moved(np.diag([*self.unit, 1]), None) if regions else None
+
+
+def _polygon(points: list[float]) -> Rings | None:
+    return Rings((np.reshape(points, (-1, 2)),)) if len(points) > 4 else None
 
 
 def assemble(
@@ -127,9 +149,18 @@ def assemble(
         difficult=np.array([each for image in images for each in image.difficult], bool),
         areas=np.full(len(names), np.nan),
         polygons=polygon_column(polygons, len(names)),
-        fields=Fields.from_json({key: _column(images, key) for key in FIELDS.names()}, source),
+        fields=_fields(images, source, dataset.detailed),
     )
     return repair_outlines(annotations)
+
+
+def _fields(images: Sequence[ImageLabels], source: Path, detailed: bool) -> Fields:
+    names = field_names(on_request=False) + field_names(on_request=True) * detailed
+    fields = Fields.from_json({key: _column(images, key) for key in names}, source)
+    masks = [image._mask(index) for image in images for index in range(len(image.names))] if detailed else []
+    if not all(mask.is_quadrilateral() for mask in masks if mask):
+        fields["mask"] = Masks(masks)
+    return fields
 
 
 def _column(images: Sequence[ImageLabels], key: str) -> list[Any]:

@@ -12,8 +12,8 @@ import msgspec
 from toolbox.data.formats.parsing import decode, file_errors, read_bytes
 from toolbox.data.limits import MAX_NESTING, MAX_SPLIT_BYTES, check_bytes, check_nesting
 from toolbox.errors import InputError
-from toolbox.registry import FIELDS
 from toolbox.structures import Fields
+from toolbox.structures.fields import field_names
 
 Content = bytes | mmap.mmap
 
@@ -68,13 +68,14 @@ def place_in(path: Path, inside: str, lines: bool) -> str:
 
 
 def with_fields(kind: type[msgspec.Struct]) -> Any:
-    """The type of an object's row, with a key for each registered field."""
-    names = [name for name in FIELDS.names() if name not in kind.__struct_fields__]
+    """The type of an object's row, with a key for each field that is stored under its name."""
+    names = [name for name in field_names(on_request=False) if name not in kind.__struct_fields__]
     return msgspec.defstruct(kind.__name__, [(name, Any, None) for name in names], bases=(kind,), kw_only=True)
 
 
 def fields_of(rows: Sequence[Any], path: Path) -> Fields:
-    return Fields.from_json({name: [getattr(row, name) for row in rows] for name in FIELDS.names()}, path)
+    names = field_names(on_request=False)
+    return Fields.from_json({name: [getattr(row, name) for row in rows] for name in names}, path)
 
 
 def read_json(path: Path, kind: Any, advice: str, limit: int = MAX_SPLIT_BYTES) -> Any:

@@ -3,13 +3,17 @@
 import base64
 import os
 import re
-from functools import cached_property
+from functools import cached_property, partial
 from math import dist
 from pathlib import Path
 from typing import Any
 
-from toolbox.data.formats.image_labels import CUBOIDS, LINES, MASKS, POINTS, ROUND, ImageLabels
+import cv2
+import numpy as np
+
+from toolbox.data.formats.image_labels import CUBOIDS, LINES, ImageLabels
 from toolbox.data.formats.json_files import read_json
+from toolbox.data.formats.loose_points import LoosePoints
 from toolbox.data.formats.outlines import corners_around
 from toolbox.data.formats.parsing import flag, name_from, number, peek
 from toolbox.data.formats.per_image import FILES_TO_TRY, FilePerImage
@@ -18,6 +22,7 @@ from toolbox.data.limits import MAX_IMAGE_LABEL_BYTES, check_objects
 from toolbox.data.spelling import Disk, folded
 from toolbox.errors import InputError
 from toolbox.registry import FORMATS
+from toolbox.structures.regions import Spans
 
 _ROTATED = ("rotation", "oriented_rectangle")
 _FOUR_CORNERS = (*_ROTATED, "quadrilateral", "ellipse")  # of an ellipse, those of the rotated box around it
@@ -53,8 +58,10 @@ class LabelMe(FilePerImage):
         width, height = (number(document.get(key) or 0, f"{file}, {key}") for key in ("imageWidth", "imageHeight"))
         stated = document.get("imagePath")
         labels = ImageLabels(stated if isinstance(stated, str) else "", (width, height))
+        loose = LoosePoints(labels)
         for index, shape in enumerate(shapes):
-            _add_shape(labels, shape, f"{file}, shapes[{index}]")
+            _add_shape(labels, loose, shape, f"{file}, shapes[{index}]")
+        loose.settle()
         return labels
 
     def _image_of(self, file: Path, labels: ImageLabels) -> str:
@@ -82,7 +89,7 @@ def _document(file: Path) -> Any:
     return read_json(file, dict, "Move it out of the labels.", MAX_IMAGE_LABEL_BYTES)
 
 
-def _add_shape(labels: ImageLabels, shape: Any, place: str) -> None:
+def _add_shape(labels: ImageLabels, loose: LoosePoints, shape: Any, place: str) -> None:
     if not isinstance(shape, dict):
         raise InputError(f"{place}: {shape!r:.60} is not an object in braces.")
     name, kind = name_from(shape.get("label"), f"{place}.label"), shape.get("shape_type") or "polygon"
@@ -95,20 +102,18 @@ def _add_shape(labels: ImageLabels, shape: Any, place: str) -> None:
     if name in ("__ignore__", "_background_"):
         labels.changes[f"shape(s) called {name} are not objects and are left out"] += 1
     elif kind in ("point", "points"):
-        labels.changes[POINTS] += 1
+        loose.add(name, points, _marked(shape, ("difficult", "occluded"), place), group)
     elif kind in _FOUR_CORNERS:
-        labels.changes[ROUND] += kind == "ellipse"
         labels.oriented = True
-        labels.add(name, points, difficult)
+        (labels.add_ellipse if kind == "ellipse" else labels.add)(name, points, difficult)
     elif kind == "polygon":
         labels.add_polygon(name, points, difficult, group)
     elif kind == "mask":  # its points are the corners of the box that holds it
-        labels.changes[MASKS] += 1
-        labels.add_part(name, corners_around(points), difficult, group)
+        corners = corners_around(points)
+        labels.add_part(name, corners, difficult, group, partial(_pixels, shape.get("mask"), corners, f"{place}.mask"))
     elif kind == "circle":
         (x, y), radius = points[:2], dist(points[:2], points[2:4])
-        labels.changes[ROUND] += 1
-        labels.add(name, corners_around([x - radius, y - radius, x + radius, y + radius]), difficult)
+        labels.add_ellipse(name, corners_around([x - radius, y - radius, x + radius, y + radius]), difficult)
     elif kind == "rectangle":
         _add_rectangle(labels, name, points, difficult, shape, place)
     else:
@@ -116,6 +121,20 @@ def _add_shape(labels: ImageLabels, shape: Any, place: str) -> None:
         labels.add(name, corners_around(points), difficult)
     if _marked(shape, ("iscrowd", "is_crowd"), place) and len(labels.names) > count:
         labels.crowds.add(count)
+    loose.note(group, count)
+
+
+def _pixels(text: Any, corners: list[float], place: str) -> Spans | None:
+    """A PNG in base64, which starts at the pixel that holds the first corner."""
+    if not text:
+        return None
+    try:
+        pixels = cv2.imdecode(np.frombuffer(base64.b64decode(text), np.uint8), cv2.IMREAD_GRAYSCALE)
+    except (ValueError, TypeError, cv2.error):
+        pixels = None
+    if pixels is None:
+        raise InputError(f"{place}: not an image in base64. Draw the mask again, or delete it.")
+    return Spans.of_pixels(pixels, int(corners[0]), int(corners[1])) if pixels.any() else None
 
 
 def _add_rectangle(

@@ -61,6 +61,7 @@ class Voc(XmlPerImage):
             if min(labels.size) <= 0:
                 raise InputError(f"{file}: the boxes are fractions, but there is no <size>. Give them in pixels.")
             labels.corners = [[value * labels.size[at % 2] for at, value in enumerate(row)] for row in labels.corners]
+            labels.unit = labels.size
         return labels
 
     def add_object(self, labels: ImageLabels, element: Element, place: str, difficult: bool) -> None:

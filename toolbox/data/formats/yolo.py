@@ -46,6 +46,7 @@ from toolbox.data.limits import MAX_CLASSES
 from toolbox.data.spelling import folded
 from toolbox.errors import InputError, first_few
 from toolbox.registry import FORMATS
+from toolbox.structures import Fields, Keypoints
 
 logger = logging.getLogger(__name__)
 
@@ -55,7 +56,7 @@ _FORM = "A line is 'class x y width height', or a class and the x and y of three
 
 @FORMATS.register_module(name="yolo")
 class Yolo(FilePerImage):
-    """YOLO boxes, oriented boxes and polygons, as Ultralytics, Darknet, Roboflow, CVAT and LabelImg lay them out."""
+    """YOLO boxes, oriented boxes, polygons and poses, in the layouts of Ultralytics, Darknet and the labelling tools."""
 
     name = "yolo"
     suffix = ".txt"
@@ -131,8 +132,8 @@ class Yolo(FilePerImage):
         return {name: [pair for each in self.splits[name] for pair in pairs_in(each, home)] for name in self.splits}
 
     @cached_property
-    def _folders(self) -> dict[Path, tuple[Names | None, int | None]]:
-        """The class names of each, which need not agree, and its `Settings.keypoints`."""
+    def _folders(self) -> dict[Path, tuple[Names | None, Settings | None]]:
+        """The class names of each, which need not agree, and its settings."""
         root, known = self.path if self.path.is_dir() else self.path.parent, {}
         for folder in dict.fromkeys(file.parent for file in self.label_files):
             settings = self.settings or settings_near(folder, root)
@@ -140,7 +141,7 @@ class Yolo(FilePerImage):
             if names:
                 names = names.settled(settings.class_count if settings else None, lambda: self._highest_class)
                 _check_names(names, settings, folder)
-            known[folder] = names, settings.keypoints if settings else None
+            known[folder] = names, settings
         return known
 
     def _every_line(self) -> Iterator[list[str]]:
@@ -164,7 +165,8 @@ class Yolo(FilePerImage):
         if not os.path.lexists(file):
             labels.changes["image(s) have no label file and count as background"] += 1
             return labels
-        names, keypoints = self._folders[file.parent]
+        names, settings = self._folders[file.parent]
+        keypoints, skeleton = (settings.keypoints, settings.skeleton) if settings else (None, None)
         for place, line in object_lines(file):
             first, *fields = fields_of(line) or [line]
             name = class_name(first, names, place)
@@ -174,9 +176,9 @@ class Yolo(FilePerImage):
                     f"{place}: has {len(values)} number(s) after the class, but kpt_shape asks for a box and"
                     f" {keypoints} more. Correct the line, or kpt_shape."
                 )
+            points = None
             if len(values) > 4 and (keypoints is not None or _has_keypoints(values)):
-                labels.changes["object(s) have keypoints, which are left out"] += 1
-                values = values[:4]
+                values, points = values[:4], _points(values, len(skeleton.names) if skeleton else 0, place)
             if len(values) == 5:
                 raise InputError(f"{place}: the sixth number could be a score, a track or an angle. {_FORM}")
             # A track of 1 could be the corner of a triangle on the image's edge, where there are polygons.
@@ -193,7 +195,7 @@ class Yolo(FilePerImage):
                     " Divide pixels by the image's width and height."
                 )
             if len(values) == 4:
-                labels.add(name, centred_corners(*values), False)
+                labels.add(name, centred_corners(*values), False, None if points is None else {"keypoints": points})
             else:
                 labels.add_polygon(name, values, False)
         return labels
@@ -216,7 +218,11 @@ class Yolo(FilePerImage):
         return dict(pair for pairs in self._pairs.values() for pair in pairs)
 
     def _assemble(self, split: str, entries: list[Entry], listed_in: Path | None = None) -> Annotations:
-        return _in_pixels(super()._assemble(split, entries, listed_in))
+        labels = super()._assemble(split, entries, listed_in)
+        stated = {settings.skeleton for _, settings in self._folders.values() if settings}
+        if "keypoints" in labels.fields and len(stated) == 1:
+            labels.fields["keypoints"] = Keypoints(labels.fields["keypoints"].values, stated.pop())
+        return _in_pixels(labels)
 
     def _numbered(self, used: set[str]) -> dict[str, int]:
         lists = {names.file: names for names, _ in self._folders.values() if names}
@@ -347,11 +353,27 @@ def _has_keypoints(values: list[float]) -> bool:
     return len(values) % 3 == 1 and flags <= {0, 1, 2} and (2 in flags or len(values) % 2 == 1)
 
 
+def _points(values: list[float], count: int, place: str) -> np.ndarray:
+    """[K, 3] from what follows the box. A point without a flag is labelled unless it is at 0, 0 or before."""
+    numbers = np.array(values[4:])
+    width = len(numbers) // count if count else 3 if _has_keypoints(values) else 2
+    if len(numbers) % width or np.abs(numbers).max() > _HIGHEST + 1:
+        raise InputError(
+            f"{place}: a keypoint is x and y in fractions, and may have a flag. See to it, and to kpt_shape."
+        )
+    points = numbers.reshape(-1, width)
+    return points if width == 3 else np.column_stack([points, 2 * ((points >= 0).all(1) & points.any(1))])
+
+
 def _in_pixels(annotations: Annotations) -> Annotations:
     """The fractions are of the upright image, as labelling tools show it. Those of a missing one stay fractions."""
     headers = read_headers(annotations.paths.tolist())
     sizes = np.array([each.size if isinstance(each, Header) else (0, 0) for each in headers], np.int64).reshape(-1, 2)
     corners = annotations.corners * sizes.clip(1)[annotations.owners, None]
+    fields = [
+        annotations.fields.take(annotations.objects_of(image)).transformed(np.diag([*size.clip(1), 1]), size.tolist())
+        for image, size in enumerate(sizes if annotations.fields else ())
+    ]
     # The labels cannot confirm an EXIF rotation, and an unknown size gets that said later.
     sizes[[isinstance(each, Header) and each.orientation != 1 for each in headers]] = 0
-    return replace(annotations, corners=corners, sizes=sizes)
+    return replace(annotations, corners=corners, sizes=sizes, fields=Fields.cat(fields or [Fields()]))

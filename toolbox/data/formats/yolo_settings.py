@@ -17,6 +17,7 @@ from toolbox.data.io.images import is_image
 from toolbox.data.limits import MAX_CLASSES, MAX_SETTINGS_BYTES
 from toolbox.data.spelling import Spellings
 from toolbox.errors import InputError, first_few
+from toolbox.structures import Skeleton
 
 logger = logging.getLogger(__name__)
 
@@ -36,6 +37,7 @@ class Settings(NamedTuple):
     names: Names | None
     class_count: int | None
     keypoints: int | None  # how many numbers they take on a line, or 0 if that is not said
+    skeleton: Skeleton | None
 
 
 def is_settings(file: Path) -> bool:
@@ -65,15 +67,23 @@ def read_settings(file: Path) -> Settings:
     names = _names(keys["names"], file) if "names" in keys else None
     stated = keys.get("nc", keys.get("classes"))
     count = int(stated) if isinstance(stated, str) and re.fullmatch(r"[0-9]{1,9}", stated) else None
-    return Settings(file, root, splits, names, count, _keypoints(keys, file))
+    return Settings(file, root, splits, names, count, *_keypoints(keys, file))
 
 
-def _keypoints(keys: dict[str, Any], file: Path) -> int | None:
+def _keypoints(keys: dict[str, Any], file: Path) -> tuple[int | None, Skeleton | None]:
     if "kpt_shape" not in keys:
-        return 0 if keys.get("task") == "pose" or "flip_idx" in keys else None
+        return 0 if keys.get("task") == "pose" or "flip_idx" in keys else None, None
     if not (shape := re.fullmatch(r"\W*([0-9]{1,6})\W+([23])\W*", str(keys["kpt_shape"]))):
         raise InputError(f"{file}, kpt_shape: expected the number of keypoints and 2 or 3, such as [17, 3].")
-    return int(shape[1]) * int(shape[2])
+    count, by_class = int(shape[1]), keys.get("kpt_names", [])
+    try:
+        lists = {tuple(own) for own in (by_class.values() if isinstance(by_class, dict) else [by_class])}
+        names = lists.pop() if len(lists) == 1 else ()
+        flip, sigmas = tuple(map(int, keys.get("flip_idx", ()))), tuple(map(float, keys.get("kpt_oks_sigmas", ())))
+        skeleton = Skeleton(names if len(set(names)) == count else Skeleton.numbered(count).names, (), flip, sigmas)
+    except (ValueError, TypeError) as error:
+        raise InputError(f"{file}: {error}. Correct its flip_idx, kpt_names or kpt_oks_sigmas.") from None
+    return count * int(shape[2]), skeleton
 
 
 def _is_other_split(key: str, value: Any, file: Path) -> bool:

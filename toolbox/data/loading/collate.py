@@ -34,10 +34,12 @@ def collate_images(samples: Sequence[Sample], size: Size, targets: BatchTargets 
 
 def collate(samples: Sequence[Sample], size: Size, box_type: BoxType) -> Batch[Targets]:
     """`collate_images` for detection: the samples' corners become boxes."""
+    boxes = [box_type.clip(box_type.from_corners(torch.tensor(s.corners)), s.size) for s in samples]
+    fields = [sample.fields.typed() for sample in samples]
     targets = Targets.pad(
-        [box_type.clip(box_type.from_corners(torch.tensor(s.corners)), s.size) for s in samples],
+        boxes,
         [torch.tensor(s.labels) for s in samples],
         [torch.tensor(s.ignored) for s in samples],
-        {name: [s.fields.typed()[name].values.float() for s in samples] for name in samples[0].fields},
+        {name: [own[name].target(its) for own, its in zip(fields, boxes, strict=True)] for name in fields[0]},
     )
     return collate_images(samples, size, targets)

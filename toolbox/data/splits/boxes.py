@@ -20,8 +20,8 @@ logger = logging.getLogger(__name__)
 
 
 class BoxSplits(Splits[Annotations]):
-    def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.dataset = open_dataset(path)
+    def __init__(self, path: str | os.PathLike[str], detailed: bool = False) -> None:
+        self.dataset = open_dataset(path, detailed=detailed)
         super().__init__(self.dataset.path, self.dataset.splits, self.dataset.aliases)
 
     def read(self, name: str) -> Annotations:
@@ -38,12 +38,15 @@ class BoxSplits(Splits[Annotations]):
         return labels.counts == 0
 
 
-def read_split(path: str | os.PathLike[str], split: str | None = None, *, need_images: bool = True) -> Annotations:
+def read_split(
+    path: str | os.PathLike[str], split: str | None = None, *, need_images: bool = True, detailed: bool = False
+) -> Annotations:
     """The labels of `Splits.for_scoring`, with the true upright size of every image that exists.
 
-    With `need_images`, an unreadable image is an error, and so is finding none at all.
+    With `need_images`, an unreadable image is an error, and so is finding none at all. `detailed` adds masks
+    and keypoints.
     """
-    return reconcile(BoxSplits(path).for_scoring(split), need_images)
+    return reconcile(BoxSplits(path, detailed).for_scoring(split), need_images)
 
 
 def for_model(labels: Annotations, classes: Sequence[str], subset: Sequence[str] | None) -> Annotations:

@@ -5,7 +5,7 @@ import logging
 import os
 from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -39,11 +39,13 @@ def tile_dataset(
 
     Returns for each split its `images`, `objects` and `tiles`, and the counts of `cut_labels`.
     """
-    dataset, out = open_dataset(path), Path(out).expanduser()
+    dataset, out = open_dataset(path, detailed=True), Path(out).expanduser()
     check_destination(dataset.path, out)
     splits = {name: reconcile(dataset.read(name), need_images=True) for name in dataset.splits}
     for source in splits.values():
         require_images(source)
+    if any(source.mostly_have("mask") for source in splits.values()):  # those hold any angles
+        splits = {name: replace(source, oriented=False) for name, source in splits.items()}
     if not any(splits.values()):
         raise InputError(f"{dataset.path} has no images to cut.")
 
@@ -96,8 +98,10 @@ def _write_split(
     labels, fates = cut_labels(source, grids, [str(file) for file in files])
     if source.oriented:
         dota.write_labels(folder, labels)
+        if lost := ", ".join(labels.fields.without(["mask"])):
+            raise InputError(f"{source.source}: rotated tiles cannot hold {lost}. Train on crops.")
         if labels.fields:
-            raise InputError(f"{source.source}: rotated tiles cannot hold {', '.join(labels.fields)}. Train on crops.")
+            logger.warning("%s: rotated tiles cannot hold masks, so the few that there are stay behind.", name)
     else:
         coco.write_labels(f"{folder}.json", labels)
 

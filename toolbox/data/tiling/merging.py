@@ -127,7 +127,7 @@ def _holds_all(objects: np.ndarray, extents: np.ndarray, windows: np.ndarray) ->
 
 
 def _one_of_each(found: Detections, objects: np.ndarray, whole: np.ndarray) -> Detections:
-    """Each object's best whole view, or without one its best piece, with a box around all the pieces."""
+    """Each object's best whole view, or without one its best piece, with the box and the fields of all the pieces."""
     order = np.lexsort((-found.scores.detach().double().numpy(), ~whole, objects))
     _, starts, counts = np.unique(objects[order], return_index=True, return_counts=True)
     best = found[torch.from_numpy(order[starts])]
@@ -136,4 +136,5 @@ def _one_of_each(found: Detections, objects: np.ndarray, whole: np.ndarray) -> D
         rows = np.flatnonzero(in_pieces & (counts == count))
         pieces = found.boxes[order[starts[rows, None] + np.arange(count)]].double()
         boxes[rows] = box_type.from_corners(box_type.corners(pieces).flatten(1, 2)).to(boxes.dtype)
-    return replace(best, boxes=boxes)
+    views = [order[start : start + n] for start, n in zip(starts, np.where(in_pieces, counts, 1), strict=True)]
+    return replace(best, boxes=boxes, fields=found.fields.merged(views))

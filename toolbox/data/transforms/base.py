@@ -10,6 +10,7 @@ import numpy as np
 from toolbox.data.clipping import clip_objects
 from toolbox.data.sample import Sample, Size
 from toolbox.errors import InputError
+from toolbox.structures.regions import translation
 
 FILL = (124, 116, 104)  # ImageNet's mean, which the network sees as zero, like padding
 
@@ -72,10 +73,6 @@ class GeometricTransform(Transform):
         corners, visible = clip_objects(moved.corners, moved.size)
         trimmed = replace(moved, corners=corners, ignored=sample.ignored | (visible < self.ignore_below))
         return trimmed.keep_objects((visible >= self.drop_below) & (visible > 0))
-
-
-def translation(x: float, y: float) -> np.ndarray:
-    return np.array([[1, 0, x], [0, 1, y], [0, 0, 1]], np.float64)
 
 
 class MixingTransform(Transform):

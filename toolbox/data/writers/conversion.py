@@ -26,12 +26,15 @@ from toolbox.data.splits.rules import HELD_OUT
 from toolbox.data.writers.destination import check_destination, filling
 from toolbox.data.writers.fitting import fit_labels
 from toolbox.data.writers.pictures import Copy, plan_copy, redraw
-from toolbox.data.writers.targets import TARGETS, UNWRITABLE, Target, roles
+from toolbox.data.writers.targets import UNWRITABLE, Coco, Dota, Target, Voc, roles
+from toolbox.data.writers.yolo import Yolo, YoloObb, YoloPose, YoloSeg
 from toolbox.errors import InputError, first_few
 from toolbox.logs import with_progress
+from toolbox.structures import Fields
 
 logger = logging.getLogger(__name__)
 
+TARGETS = {target.name: target for target in (Coco(), Voc(), Yolo(), YoloObb(), YoloSeg(), YoloPose(), Dota())}
 # Readers take such label files for something else.
 _RESERVED_STEMS = ("classes", "_classes", "predefined_classes", "labels", "readme", "license")
 _RESERVED_SPLITS = ("names", "nc", "path", "classes", "kpt_shape", "images", "labels", "annotations", "tiles")
@@ -40,13 +43,22 @@ _LONGEST_STEM = 200  # bytes
 
 def convert_dataset(path: str | os.PathLike[str], out: str | os.PathLike[str], to: str) -> dict[str, Annotations]:
     """Write every split with its images under `out` in the format `to`. Returns the labels by their new splits."""
-    dataset, out, target = open_dataset(path), Path(out).expanduser(), TARGETS[to]
+    return write_dataset(path, out, TARGETS[to], lambda splits: splits)
+
+
+def write_dataset(
+    path: str | os.PathLike[str],
+    out: str | os.PathLike[str],
+    target: Target,
+    relabel: Callable[[dict[str, Annotations]], dict[str, Annotations]],
+) -> dict[str, Annotations]:
+    dataset, out = open_dataset(path, detailed=True), Path(out).expanduser()
     check_destination(dataset.path, out)
-    splits = _with_one_class_list(dataset, _read(dataset, target), target)
+    splits = _with_the_same_fields(relabel(_with_one_class_list(dataset, _read(dataset, target), target)))
+    if target.needs and target.needs not in next(iter(splits.values())).fields:
+        raise InputError(f"{dataset.path}: no object has the {target.needs} that {target.name} is for. Use --to yolo.")
     held_out = _held_out(path, splits) if target.needs_validation else set()
     splits = {name: fit_labels(labels, target) for name, labels in splits.items()}
-    if dataset.name == "coco":
-        logger.info("Only boxes are converted. Any masks, keypoints and other keys of the COCO files stay behind.")
     with filling(out) as root:
         images = _Images(root, target)
         splits = {name: images.place(labels, name) for name, labels in splits.items()}
@@ -54,6 +66,17 @@ def convert_dataset(path: str | os.PathLike[str], out: str | os.PathLike[str], t
         images.copy()
         _carry_tiles(root, splits, images.sources)
     return splits
+
+
+def _with_the_same_fields(splits: dict[str, Annotations]) -> dict[str, Annotations]:
+    """And in the same form, though a split may lack a keypoint."""
+    names = {name for labels in splits.values() for name in labels.fields}
+    whole = Fields.cat([labels.fields.filled(sorted(names), len(labels.labels)) for labels in splits.values()])
+    ends = np.cumsum([len(labels.labels) for labels in splits.values()]).tolist()
+    return {
+        name: replace(labels, fields=whole.take(slice(end - len(labels.labels), end)))
+        for (name, labels), end in zip(splits.items(), ends, strict=True)
+    }
 
 
 def _carry_tiles(root: Path, splits: Mapping[str, Annotations], sources: Mapping[Path, str]) -> None:

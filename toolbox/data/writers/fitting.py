@@ -15,6 +15,10 @@ from toolbox.data.writers.targets import Target
 logger = logging.getLogger(__name__)
 
 _ROUNDING = 1e-3  # pixels
+_LOST = {
+    "mask": ("masks", "lose theirs, which coco and yolo-seg would keep"),
+    "keypoints": ("keypoints", "lose theirs, which coco and yolo-pose would keep"),
+}
 
 
 def fit_labels(labels: Annotations, target: Target) -> Annotations:
@@ -26,12 +30,13 @@ def fit_labels(labels: Annotations, target: Target) -> Annotations:
             )
 
     if "rotation" in target.holds:
-        labels = labels.rotated()
+        labels = labels.rotated(around_masks=True)
     else:
         upright = np.concatenate(labels.bounds, 1)[:, UPRIGHT_CORNERS].reshape(-1, 4, 2)
         # Whether some corner of the upright box is far from all of the object's own.
         gaps = [np.abs(labels.corners - upright[:, [corner]]).max(2).min(1) for corner in range(4)]
-        report(np.max(gaps, 0) > _ROUNDING, "rotation", "become the horizontal boxes around them")
+        traced = labels.fields["mask"].labelled if "mask" in labels.fields and _holds(target, "mask") else np.False_
+        report((np.max(gaps, 0) > _ROUNDING) & ~traced, "rotation", "become the horizontal boxes around them")
         labels = replace(labels, corners=upright, oriented=False, polygons=None)
     if "difficult" not in target.holds:
         report(labels.crowd, "crowds", "are left out")
@@ -40,8 +45,11 @@ def fit_labels(labels: Annotations, target: Target) -> Annotations:
     elif "crowd" not in target.holds:
         report(labels.crowd, "crowd flags", "are marked difficult instead")
         labels = replace(labels, difficult=labels.ignored)
-    for name in () if "fields" in target.holds else labels.fields:
-        report(np.ones(len(labels.labels), bool), f"the field {name!r}", "lose it")
+    for name, field in labels.fields.typed().items():
+        if not _holds(target, name):
+            report(field.labelled, *_LOST.get(name, (f"the field {name!r}", "lose it")))
+        elif name == target.needs == "mask":
+            report(~field.labelled, "a box without a mask", "get their box as one")
     if "area" not in target.holds:
         low, high = labels.bounds
         own_area = np.abs(labels.areas - (high - low).prod(1)) > 1
@@ -58,6 +66,10 @@ def fit_labels(labels: Annotations, target: Target) -> Annotations:
         report(repeated, "the same box twice", "are dropped")
         labels = labels.keep_objects(~repeated)
     return labels
+
+
+def _holds(target: Target, field: str) -> bool:
+    return "fields" in target.holds or field in target.holds
 
 
 def _clipped(labels: Annotations) -> Annotations:

@@ -9,7 +9,6 @@ from typing import ClassVar
 from xml.etree import ElementTree
 
 import numpy as np
-import yaml
 
 from toolbox.data.annotations import Annotations
 from toolbox.data.formats import coco, dota
@@ -22,7 +21,8 @@ _VALIDATION = ("val", "valid", "validation")
 
 class Target(ABC):
     name: ClassVar[str]
-    holds: ClassVar[tuple[str, ...]]  # of rotation, crowd, difficult, area, fields and classes (a list of them)
+    holds: ClassVar[tuple[str, ...]]  # of rotation, crowd, difficult, area, classes (a list), a field or all fields
+    needs: ClassVar[str | None] = None  # a field that it is for
     needs_sizes: ClassVar[bool] = False  # whether boxes are fractions of their image
     needs_validation: ClassVar[bool] = False  # whether its tools refuse data without a `train` and a `val`
     needs_opencv: ClassVar[bool] = False  # whether its tools open images with cv2.imread alone
@@ -32,7 +32,7 @@ class Target(ABC):
         return UNWRITABLE.sub("_", name)
 
     def image_folder(self, split: str) -> Path:
-        return _home(split) / "images"
+        return home(split) / "images"
 
     def image_stem(self, stem: str) -> str:
         """The nearest that the format's tools can take."""
@@ -59,12 +59,15 @@ def roles(splits: Iterable[str]) -> tuple[list[str], str | None]:
     return (train, val) if train else (list(spelt.values()), None)
 
 
-def _home(split: str) -> Path:
+def home(split: str) -> Path:
     return Path() if split == "all" else Path(split)
 
 
 class Coco(Target):
     name, holds = "coco", ("crowd", "difficult", "area", "classes", "fields")
+
+    def __init__(self, info: str = "") -> None:
+        self.info = info
 
     def class_name(self, name: str) -> str:
         return name
@@ -73,7 +76,7 @@ class Coco(Target):
         for split, labels in splits.items():
             if labels.image_ids.dtype.kind != "i":  # pycocotools takes text for a list of ids
                 labels = replace(labels, image_ids=np.arange(1, len(labels) + 1))
-            coco.write_labels(root / f"{'annotations' if split == 'all' else split}.json", labels)
+            coco.write_labels(root / f"{'annotations' if split == 'all' else split}.json", labels, self.info)
 
 
 class Dota(Target):
@@ -88,7 +91,7 @@ class Dota(Target):
 
     def write(self, root: Path, splits: Mapping[str, Annotations], held_out: Set[str]) -> None:
         for split, labels in splits.items():
-            dota.write_labels(root / _home(split), labels)
+            dota.write_labels(root / home(split), labels)
 
 
 class Voc(Target):
@@ -127,51 +130,3 @@ class Voc(Target):
             add(ElementTree.SubElement(entry, "bndbox"), xmin=x1, ymin=y1, xmax=x2, ymax=y2)
         ElementTree.indent(root)
         return ElementTree.tostring(root, "unicode") + "\n"
-
-
-class Yolo(Target):
-    name, needs_sizes, needs_validation, needs_opencv = "yolo", True, True, True
-    holds: ClassVar[tuple[str, ...]] = ("classes",)
-
-    def write(self, root: Path, splits: Mapping[str, Annotations], held_out: Set[str]) -> None:
-        for split, labels in splits.items():
-            numbers = (self.points(labels) / labels.sizes[labels.owners][:, None]).round(9) + 0.0
-            for image, path in enumerate(labels.paths.tolist()):
-                own = labels.objects_of(image)
-                lines = (
-                    " ".join([str(label), *(np.format_float_positional(each, trim="0") for each in points.flat)]) + "\n"
-                    for label, points in zip(labels.labels[own], numbers[own], strict=True)
-                )
-                write_text(root / _home(split) / "labels" / f"{Path(path).stem}.txt", "".join(lines))
-        train, val = roles(splits)
-        folders: dict[str, str | list[str]]
-        if val is None:
-            paths = [path for split in train for path in splits[split].paths.tolist()]
-            # A lone image serves as both.
-            parts = {"train": [p for p in paths if p not in held_out], "val": [p for p in paths if p in held_out]}
-            for part, listed in parts.items():
-                lines = (f"./{Path(path).relative_to(root).as_posix()}\n" for path in listed or paths)
-                write_text(root / f"{part}.txt", "".join(lines))
-            folders = {part: f"{part}.txt" for part in parts}
-        else:
-            several = [self.image_folder(split).as_posix() for split in train]
-            folders = {"train": several if len(several) > 1 else several[0], "val": self.image_folder(val).as_posix()}
-        others = [split for split in splits if split != val and [split] != train and split not in folders]
-        folders |= {split: self.image_folder(split).as_posix() for split in others}
-        names = dict(enumerate(next(iter(splits.values())).classes))
-        write_text(root / "data.yaml", yaml.safe_dump({**folders, "names": names}, allow_unicode=True, sort_keys=False))
-
-    def points(self, labels: Annotations) -> np.ndarray:
-        """[M, K, 2] pixels: the pairs of numbers on each line."""
-        low, high = labels.bounds
-        return np.stack([(low + high) / 2, high - low], 1)
-
-
-class YoloObb(Yolo):
-    name, holds = "yolo-obb", ("rotation", "classes")
-
-    def points(self, labels: Annotations) -> np.ndarray:
-        return labels.corners
-
-
-TARGETS = {target.name: target for target in (Coco(), Voc(), Yolo(), YoloObb(), Dota())}

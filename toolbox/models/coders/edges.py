@@ -42,6 +42,13 @@ def with_edges_moved(boxes: Tensor, moves: Tensor) -> Tensor:
     return uncentred(torch.cat([places_in(boxes, (after - before) / 2), sides, angle], -1))
 
 
+def with_ends_moved(boxes: Tensor, moves: Tensor) -> Tensor:
+    """The same, but a turn counts by how far it moves the ends, in widths of the box."""
+    sides = box_type_of(boxes).sizes(boxes).clamp(min=2)
+    turn = moves[..., 4:] * 2 * sides.amin(-1, keepdim=True) / sides.amax(-1, keepdim=True)
+    return with_edges_moved(boxes, torch.cat([moves[..., :4], turn], -1))
+
+
 def edge_moves(boxes: Tensor, wanted: Tensor) -> Tensor:
     """[..., 4]: the inverse of `with_edges_moved`, but for the turn."""
     box_type, wanted = box_type_of(boxes), written_like(wanted, boxes)

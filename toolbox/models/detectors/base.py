@@ -3,14 +3,15 @@
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from toolbox.arguments import Spec, call_with
 from toolbox.models.base import Model
-from toolbox.models.detectors.padded_selection import padded_detections
+from toolbox.models.branches import FieldBranches
+from toolbox.models.detectors.padded_selection import padded_detections, padded_fields
 from toolbox.models.detectors.selection import Cut, Selection, in_original_pixels, keeps_cap
 from toolbox.models.heads import Candidates
 from toolbox.models.preprocessor import DetDataPreprocessor
@@ -19,11 +20,18 @@ from toolbox.registry import BACKBONES, NECKS
 from toolbox.structures import Batch, Detections, Targets, box_type_named
 
 
+class Outputs(NamedTuple):
+    maps: Sequence[Tensor]  # of the neck
+    out: Any  # of the first head
+    sizes: Tensor
+
+
 class Detector(Model):
     """Implement `outputs`, `loss` and `decode`, and set `select`. Prediction, tiles and export follow from those.
 
     It has a backbone and a neck, each of which learns its channels and strides from the part before it.
     `sizes` [B, 2] are always the images' widths and heights within their padding.
+    To take `model.fields`, call `_add_fields`, return `Outputs` from `outputs`, and add `fields.loss` to the losses.
     """
 
     select: Selection
@@ -43,6 +51,7 @@ class Detector(Model):
         self.size_divisor = needed or self.data_preprocessor.pad_size_divisor or max(self.backbone.strides)
         self.neck = neck and NECKS.build(neck, in_channels=self.backbone.out_channels, in_strides=self.backbone.strides)
         self._suit_backbone(self.neck or nn.Identity())
+        self.fields = FieldBranches({}, {})
 
     @abstractmethod
     def outputs(self, inputs: Tensor, sizes: Tensor, targets: Targets | None = None) -> Any:
@@ -66,7 +75,13 @@ class Detector(Model):
         ]
 
     def detect(self, inputs: Tensor, sizes: Tensor, cut: Cut | None = None) -> list[Detections]:
-        return self.finish(self.candidates(inputs, sizes), sizes, cut)
+        return self._detections(self.outputs(inputs, sizes), sizes, cut)
+
+    def _detections(self, out: Any, sizes: Tensor, cut: Cut | None = None) -> list[Detections]:
+        return self._with_fields(self.finish(self.decode(out), sizes, cut), out)
+
+    def _with_fields(self, found: list[Detections], out: Any) -> list[Detections]:
+        return [self.fields.added_to(own, out.maps, image) for image, own in enumerate(found)] if self.fields else found
 
     def forward(
         self,
@@ -92,7 +107,7 @@ class Detector(Model):
     def predict_with_losses(self, batch: Batch) -> tuple[list[Detections], dict[str, Tensor]]:
         data = self.data_preprocessor(batch)
         out = self.outputs(data["inputs"], data["sizes"])
-        return in_original_pixels(self.finish(self.decode(out), data["sizes"]), batch), self.loss(out, data["targets"])
+        return in_original_pixels(self._detections(out, data["sizes"]), batch), self.loss(out, data["targets"])
 
     def prediction_settings(self) -> dict[str, Any]:
         caps = {prefix: select.max_per_img for prefix, select in self._by_prefix(self.select, self.branch_selections)}
@@ -103,17 +118,25 @@ class Detector(Model):
 
     def export_outputs(self, data: dict[str, Any], **inputs: Tensor) -> dict[str, Tensor]:
         sizes, capped = data["sizes"], keeps_cap(self.select.max_per_img, self.is_imported)
-        candidates = self.exportable_candidates(data["inputs"], sizes)
+        out = self.outputs(data["inputs"], sizes)
+        candidates = self.exportable_candidates(out)
         selections = dict(self._by_prefix(self.select, self.branch_selections))
-        return {
+        rows = {
             prefix + name: values
             for prefix, own in self._by_prefix(candidates, candidates.branches)
             for name, values in padded_detections(own, selections[prefix], sizes, inputs["score_thr"], capped).items()
         }
+        return rows | padded_fields(self.fields, out.maps, rows) if self.fields else rows
 
-    def exportable_candidates(self, inputs: Tensor, sizes: Tensor) -> Candidates:
-        """Override this where `candidates` has a step that PyTorch cannot export."""
-        return self.candidates(inputs, sizes)
+    def exportable_candidates(self, out: Any) -> Candidates:
+        """Override this where `decode` has a step that PyTorch cannot export."""
+        return self.decode(out)
+
+    def per_class_weights(self) -> list[str]:
+        """Those of the `class_layers` of its heads and branches."""
+        parts = [*self.named_children(), *((f"fields.{name}", part) for name, part in self.fields.items())]
+        layers = tuple(f"{name}.{layer}." for name, part in parts for layer in getattr(part, "class_layers", ()))
+        return [name for name in self.state_dict() if name.startswith(layers)]
 
     def init_weights(self) -> None:
         super().init_weights()
@@ -129,6 +152,9 @@ class Detector(Model):
         """What a head is told when it is built."""
         last = self.neck or self.backbone
         return {"in_channels": last.out_channels, "strides": last.strides, "box_type": self.box_type}
+
+    def _add_fields(self, specs: Spec | None, about: Spec | None, num_classes: int) -> None:
+        self.fields = FieldBranches(specs or {}, about or {}, num_classes=num_classes, **self.head_facts())
 
     def _fit_anchors(self, object_sizes: Sequence[Sequence[float]]) -> None:
         """Under whichever head they are."""

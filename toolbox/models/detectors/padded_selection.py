@@ -1,11 +1,13 @@
 """The selections in the form for export: standard operators, and shapes that do not depend on what is found."""
 
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch._higher_order_ops import while_loop
 
+from toolbox.models.branches import FieldBranches
 from toolbox.models.detectors.proposals import ProposalSelection
 from toolbox.models.detectors.selection import Selection
 from toolbox.models.heads import Candidates
@@ -57,6 +59,19 @@ def padded_detections(
     for name, values in candidates.fields.items():
         rows[name] = values[torch.arange(found.shape[0]).unsqueeze(1), places.gather(1, order) // classes]
     return rows
+
+
+def padded_fields(branches: FieldBranches, maps: Sequence[Tensor], rows: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """For the `rows` of `padded_detections`. The branches look at as many as the busiest image has."""
+    found = rows["labels"] >= 0
+    count = _most(found, at_least=2)
+    looked, back = torch.arange(count).clamp(max=found.shape[1] - 1), found.cumsum(1).sub(1).clamp(min=0)
+    boxes, labels = (rows[name].index_select(1, looked) for name in ("boxes", "labels"))
+    images = torch.arange(found.shape[0]).unsqueeze(1)
+    return {
+        name: values[images, back] * found[(..., *[None] * (values.ndim - 2))]
+        for name, values in branches.outputs(maps, boxes, labels.clamp(min=0)).items()
+    }
 
 
 def _most(marked: Tensor, at_least: int) -> int:

@@ -1,14 +1,15 @@
 """A single-stage detector whose best boxes get a second look."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from toolbox.arguments import Spec, call_with, require
 from toolbox.models.coders.edges import edge_moves, written_like
+from toolbox.models.detectors.base import Outputs
 from toolbox.models.detectors.single_stage import SingleStageDetector
-from toolbox.models.heads.dense import Candidates, run_head
+from toolbox.models.heads.dense import Candidates
 from toolbox.models.heads.edges import EdgeRefiner
 from toolbox.models.samplers import take
 from toolbox.registry import MODELS
@@ -17,11 +18,6 @@ from toolbox.structures import ROTATED, Targets, box_type_of
 VIEWS = 4  # candidates that are looked at for each box
 SAME_OBJECT = 0.5  # IoU
 UNSEEN_QUALITY = 0.5
-
-
-class FirstLook(NamedTuple):
-    finest: Tensor  # of the neck's maps
-    out: Any  # of the head
 
 
 @MODELS.register_module()
@@ -38,17 +34,10 @@ class RefinedDetector(SingleStageDetector):
         facts = {"channels": finest.out_channels[0], "stride": finest.strides[0], "box_type": self.box_type}
         self.refiner = call_with(EdgeRefiner, refiner or {}, "model.refiner", **facts)
 
-    def outputs(self, inputs: Tensor, sizes: Tensor, targets: Targets | None = None) -> FirstLook:
-        maps = self.maps(inputs)
-        return FirstLook(maps[0], run_head(self.head, maps, sizes, targets))
+    def loss(self, out: Outputs, targets: Targets) -> dict[str, Tensor]:
+        return super().loss(out, targets) | self.refiner.loss(out.maps[0], targets)
 
-    def raw(self, out: FirstLook) -> Any:
-        return out.out
-
-    def loss(self, out: FirstLook, targets: Targets) -> dict[str, Tensor]:
-        return self.head.loss(out.out, targets) | self.refiner.loss(out.finest, targets)
-
-    def decode(self, out: FirstLook) -> Candidates:
+    def decode(self, out: Outputs) -> Candidates:
         found = self.head.decode(out.out)
         require(found.boxes.ndim == 3, "RefinedDetector needs a head with one box for all classes")
         best, labels = found.scores.max(2)
@@ -63,7 +52,7 @@ class RefinedDetector(SingleStageDetector):
         leaders, votes = take(boxes, chosen), take(likeness, chosen) * best.square().unsqueeze(1)
         pulls = written_like(boxes.unsqueeze(1), leaders.unsqueeze(2)) - leaders.unsqueeze(2)
         voted = leaders + (votes.unsqueeze(3) * pulls).sum(2) / votes.sum(2, keepdim=True).clamp(min=1e-20)
-        refined, logits = self.refiner(out.finest, self.refiner(out.finest, voted)[0])
+        refined, logits = self.refiner(out.maps[0], self.refiner(out.maps[0], voted)[0])
 
         quality = torch.full_like(best, UNSEEN_QUALITY).scatter(1, chosen, logits.sigmoid()) * leads
         quality = torch.full_like(found.scores[..., 0], UNSEEN_QUALITY).scatter(1, places, quality)

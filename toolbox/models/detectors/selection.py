@@ -83,7 +83,7 @@ class Selection:
         flat = torch.cat(chosen)
         priors, labels = flat // num_classes, flat % num_classes
         boxes = candidates.boxes[(image, priors, labels) if candidates.boxes.ndim == 4 else (image, priors)]
-        fields = Fields({name: values[image, priors] for name, values in candidates.fields.items()})
+        fields = Fields.from_outputs({name: values[image, priors] for name, values in candidates.fields.items()}, boxes)
         factors = 1 if candidates.factors is None else candidates.factors[image, priors]
         boxes, large = self.fitted(boxes, size)
         found = Detections(boxes, scores[flat] * factors, labels, fields)[large]

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from toolbox.arguments import Spec, call_with, require
 from toolbox.models.assigners import Assigner
-from toolbox.models.detectors.base import Detector
+from toolbox.models.detectors.base import Detector, Outputs
 from toolbox.models.detectors.selection import Selection
 from toolbox.models.heads.dense import Candidates, DenseHead, run_head
 from toolbox.registry import ASSIGNERS, HEADS, MODELS
@@ -21,7 +21,8 @@ logger = logging.getLogger(__name__)
 class SingleStageDetector(Detector):
     """A detector of horizontal or rotated boxes that predicts in one pass.
 
-    `classes`, `max_objects` and `object_sizes` come from the data. So does `learnt_objects`, in a test.
+    `fields` has a branch for each field to learn, such as `mask`.
+    `classes`, `max_objects`, `object_sizes` and `about_fields` come from the data. So does `learnt_objects`, in a test.
     """
 
     def __init__(
@@ -37,6 +38,8 @@ class SingleStageDetector(Detector):
         max_objects: int = 0,
         object_sizes: Sequence[Sequence[float]] = (),
         learnt_objects: int | None = None,
+        fields: Spec | None = None,
+        about_fields: Spec | None = None,
     ) -> None:
         super().__init__(backbone, neck, box_type, data_preprocessor)
         self.head = HEADS.build(
@@ -49,6 +52,7 @@ class SingleStageDetector(Detector):
         )
         require(isinstance(self.head, DenseHead), f"{head['type']} cannot be the head. Use one such as RetinaHead")
         self._fit_anchors(object_sizes)
+        self._add_fields(fields, about_fields, len(classes))
         self.rows_before_classes = getattr(self.head, "rows_before_classes", 0)
         self.queries = getattr(self.head, "num_queries", 0)
         most = max(max_objects, self.queries)
@@ -56,21 +60,21 @@ class SingleStageDetector(Detector):
             logger.warning("An image has %d objects, and the model %d queries. --tile finds more.", most, self.queries)
         self.select = call_with(Selection, test_cfg or {}, "model.test_cfg", max_objects=most)
 
-    def outputs(self, inputs: Tensor, sizes: Tensor, targets: Targets | None = None) -> Any:
-        return run_head(self.head, self.maps(inputs), sizes, targets)
+    def outputs(self, inputs: Tensor, sizes: Tensor, targets: Targets | None = None) -> Outputs:
+        maps = self.maps(inputs)
+        return Outputs(maps, run_head(self.head, maps, sizes, targets), sizes)
 
-    def loss(self, out: Any, targets: Targets) -> dict[str, Tensor]:
-        return self.head.loss(out, targets)
+    def raw(self, out: Outputs) -> Any:
+        return out.out
 
-    def decode(self, out: Any) -> Candidates:
-        return self.head.decode(out)
+    def loss(self, out: Outputs, targets: Targets) -> dict[str, Tensor]:
+        return self.head.loss(out.out, targets) | self.fields.loss(out.maps, targets)
+
+    def decode(self, out: Outputs) -> Candidates:
+        return self.head.decode(out.out)
 
     def prediction_settings(self) -> dict[str, Any]:
         return super().prediction_settings() | ({"queries": self.queries} if self.queries else {})
-
-    def per_class_weights(self) -> list[str]:
-        layers = tuple(f"head.{layer}." for layer in getattr(self.head, "class_layers", ()))
-        return [name for name in self.state_dict() if name.startswith(layers)]
 
     def logits(self, batch: Batch) -> Tensor | None:
         return getattr(self(**self.data_preprocessor(batch)), "logits", None)

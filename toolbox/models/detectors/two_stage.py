@@ -1,14 +1,14 @@
 """Backbone, neck, a head that proposes regions, and a head that looks at each of them."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from toolbox.arguments import Spec, call_with, check_kind, require, with_places
 from toolbox.errors import InputError, did_you_mean
-from toolbox.models.detectors.base import Detector
+from toolbox.models.detectors.base import Detector, Outputs
 from toolbox.models.detectors.padded_selection import padded_proposals
 from toolbox.models.detectors.proposals import ProposalSelection
 from toolbox.models.detectors.selection import Cut, Selection
@@ -20,18 +20,13 @@ from toolbox.structures import Batch, Detections, Targets
 SURE = 0.3  # the score from which a detection counts towards how crowded its image is
 
 
-class FirstStage(NamedTuple):
-    maps: Sequence[Tensor]
-    out: Any  # of the proposal head
-    sizes: Tensor  # [B, 2]: width and height before padding
-
-
-@MODELS.register_module(name=["TwoStageDetector", "FasterRCNN"])
+@MODELS.register_module(name=["TwoStageDetector", "FasterRCNN", "MaskRCNN"])
 class TwoStageDetector(Detector):
     """Faster R-CNN and its rotated kin. The heads' coders decide which stage predicts which type of box.
 
     `train_cfg` holds `rpn` and `rcnn`, each with an `assigner` and a `sampler`, and `rpn_proposal`.
     `test_cfg` holds `rpn`, `rcnn`, and under `branches` a branch's own `nms` and `max_per_img`.
+    `fields` has a branch for each field to learn, from the positive RoIs. With one for `mask`, this is Mask R-CNN.
     """
 
     def __init__(
@@ -47,6 +42,8 @@ class TwoStageDetector(Detector):
         test_cfg: Spec | None = None,
         max_objects: int = 0,
         object_sizes: Sequence[Sequence[float]] = (),
+        fields: Spec | None = None,
+        about_fields: Spec | None = None,
     ) -> None:
         super().__init__(backbone, neck, box_type, data_preprocessor)
         facts = self.head_facts() | {"object_sizes": object_sizes}
@@ -56,22 +53,24 @@ class TwoStageDetector(Detector):
         self.roi_head = HEADS.build(roi_head, **facts, **rcnn, num_classes=len(classes))
         require(hasattr(self.roi_head, "branches"), f"{roi_head['type']} cannot be the roi_head. Use StandardRoIHead")
         self._fit_anchors(object_sizes)
+        self._add_fields(fields, about_fields, len(classes))
         self.propose_to_learn = call_with(ProposalSelection, training_proposals, max_objects=max_objects)
         self.propose, selections = call_with(
             _test_cfg, test_cfg or {}, "model.test_cfg", names=list(self.roi_head.branches), max_objects=max_objects
         )
         self.select, self.branch_selections = selections.pop(self.roi_head.headline), selections
 
-    def outputs(self, inputs: Tensor, sizes: Tensor, targets: Targets | None = None) -> FirstStage:
+    def outputs(self, inputs: Tensor, sizes: Tensor, targets: Targets | None = None) -> Outputs:
         """The second stage looks at other regions for the loss than for the candidates, so it runs in those."""
         maps = self.maps(inputs)
-        return FirstStage(maps, self.rpn_head(maps), sizes)
+        return Outputs(maps, self.rpn_head(maps), sizes)
 
-    def loss(self, out: FirstStage, targets: Targets) -> dict[str, Tensor]:
+    def loss(self, out: Outputs, targets: Targets) -> dict[str, Tensor]:
         rois, match = self.roi_head.sample(self._proposals(out, self.propose_to_learn), targets)
-        return self.rpn_head.loss(out.out, targets) | self.roi_head.loss(self.roi_head(out.maps, rois), match)
+        boxes = self.rpn_head.loss(out.out, targets) | self.roi_head.loss(self.roi_head(out.maps, rois), match)
+        return boxes | self.fields.loss(out.maps, targets, (rois, match))
 
-    def decode(self, out: FirstStage) -> Candidates:
+    def decode(self, out: Outputs) -> Candidates:
         return self._second_stage(out, self._proposals(out, self.propose))
 
     raw = decode
@@ -83,27 +82,23 @@ class TwoStageDetector(Detector):
             propose, own = self.propose, slice(image, image + 1)
             while (more := propose.for_objects(int((found[image].scores > SURE).sum()))) is not propose:
                 propose, first = more, self.outputs(inputs[own], sizes[own])
-                (found[image],) = self.finish(self._second_stage(first, self._proposals(first, more)), sizes[own], cut)
+                candidates = self._second_stage(first, self._proposals(first, more))
+                (found[image],) = self._with_fields(self.finish(candidates, sizes[own], cut), first)
         return found
 
-    def exportable_candidates(self, inputs: Tensor, sizes: Tensor) -> Candidates:
-        first = self.outputs(inputs, sizes)
-        proposed = self.rpn_head.decode(first.out, self.propose.nms_pre)
-        return self._second_stage(first, padded_proposals(proposed, self.propose, sizes))
-
-    def per_class_weights(self) -> list[str]:
-        layers = tuple(f"roi_head.{layer}." for layer in self.roi_head.class_layers)
-        return [name for name in self.state_dict() if name.startswith(layers)]
+    def exportable_candidates(self, out: Outputs) -> Candidates:
+        proposed = self.rpn_head.decode(out.out, self.propose.nms_pre)
+        return self._second_stage(out, padded_proposals(proposed, self.propose, out.sizes))
 
     def logits(self, batch: Batch) -> Tensor | None:
         first = self.outputs(**self.data_preprocessor(batch))
         return self.roi_head(first.maps, self._proposals(first, self.propose).boxes)[self.roi_head.headline].logits
 
-    def _proposals(self, first: FirstStage, selection: ProposalSelection) -> Proposals:
+    def _proposals(self, first: Outputs, selection: ProposalSelection) -> Proposals:
         with torch.no_grad():
             return selection(self.rpn_head.decode(first.out, selection.nms_pre), first.sizes)
 
-    def _second_stage(self, first: FirstStage, proposals: Proposals) -> Candidates:
+    def _second_stage(self, first: Outputs, proposals: Proposals) -> Candidates:
         branches = self.roi_head.decode(self.roi_head(first.maps, proposals.boxes), proposals.valid)
         return branches.pop(self.roi_head.headline)._replace(branches=branches)
 

@@ -6,13 +6,13 @@ from torch.nn import functional as F
 
 from toolbox.arguments import Spec, require
 from toolbox.models.averaging import share_of_total
-from toolbox.models.coders.edges import places_in, with_edges_moved
+from toolbox.models.coders.edges import places_in, with_ends_moved
 from toolbox.models.layers.attention import mlp, zeroed
 from toolbox.models.layers.sampling import read_at
 from toolbox.models.losses import unreduced
 from toolbox.models.losses.overlap import OVERLAP_LOSSES
 from toolbox.models.samplers import take
-from toolbox.models.samplers.random import uniform
+from toolbox.models.samplers.disturbed import disturbed_objects
 from toolbox.registry import LOSSES
 from toolbox.structures import ROTATED, BoxType, Targets
 
@@ -69,21 +69,13 @@ class EdgeRefiner(nn.Module):
         scales = (torch.stack([sides, sides.flip(2)], 3).repeat(1, 1, 2, 1) / 32).log()
         edges = F.silu(self.edge(torch.cat([*(each.flatten(3) for each in profiles), scales], 3)))
         moves = STEP * self.move(edges).float()
-        moved = self._moved(boxes, torch.cat([moves[..., 0], moves[..., 1:].mean(2)], 2))
+        moved = with_ends_moved(boxes, torch.cat([moves[..., 0], moves[..., 1:].mean(2)], 2))
         return moved, self.quality(edges.mean(2)).squeeze(2).float()
 
     def loss(self, features: Tensor, targets: Targets) -> dict[str, Tensor]:
-        objects, count, columns = targets.valid.shape[1], self.num_samples, self.box_type.dim
-        noise, order = uniform(targets, (columns + 1) * count + objects).split([(columns + 1) * count, objects], 1)
-        present = targets.valid.sum(1, keepdim=True)
-        turns = torch.arange(count, device=present.device) % present.clamp(min=1)
-        true_boxes = take(targets.boxes, (order + targets.valid).argsort(1, descending=True).gather(1, turns))
-        errors, spread = noise.unflatten(1, (count, -1)).split([columns, 1], 2)
-        errors = (2**0.5 * (2 * errors - 1).erfinv()).clamp(-2.5, 2.5) * (
-            SPREADS[0] + spread * (SPREADS[1] - SPREADS[0])
-        )
-        boxes = self._moved(true_boxes, errors)
-
+        count, present = self.num_samples, targets.valid.sum(1, keepdim=True)
+        index, boxes = disturbed_objects(targets, targets.valid, count, SPREADS)
+        true_boxes = take(targets.boxes, index)
         moved, logits = self(features, boxes)
         quality = self.box_type.overlaps(boxes, true_boxes, aligned=True)
         drawn = present.clamp(max=count)
@@ -91,9 +83,3 @@ class EdgeRefiner(nn.Module):
         box_loss = unreduced(self.loss_bbox, moved.flatten(0, 1), true_boxes.flatten(0, 1)).view_as(quality)
         quality_loss = F.binary_cross_entropy_with_logits(logits, quality, reduction="none")
         return {"loss_edges": (box_loss * weight).sum(), "loss_quality": (quality_loss * weight).sum()}
-
-    def _moved(self, boxes: Tensor, moves: Tensor) -> Tensor:
-        """A turn counts by how far it moves the ends, in widths of the box."""
-        sides = self.box_type.sizes(boxes).clamp(min=2)
-        turn = moves[..., 4:] * 2 * sides.amin(2, keepdim=True) / sides.amax(2, keepdim=True)
-        return with_edges_moved(boxes, torch.cat([moves[..., :4], turn], 2))

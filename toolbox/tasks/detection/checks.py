@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from toolbox.data.annotations import Annotations
-from toolbox.data.checks import boxes
+from toolbox.data.checks import boxes, details
 from toolbox.data.checks.findings import Example, Findings, held_warnings
 from toolbox.data.checks.images import Decoded, check_images, choose_examples
 from toolbox.data.formats import FilePerImage, Format, ImageLabels
@@ -34,6 +34,8 @@ def check_detection(dataset: Format, pipeline: Pipeline | None = None) -> Findin
     for name in splits:
         own = read[name].labels if name in read else np.zeros(0, np.int64)
         findings.count(name, len(read.get(name, ())), len(own), own)
+        if name in read and (fields := read[name].fields.typed()):
+            findings.splits[name]["fields"] = {key: int(field.labelled.sum()) for key, field in fields.items()}
     for sentence in lookalike_classes(findings.classes):
         findings.add("warning", "similar_class_names", dataset.path, sentence)
     if not read:
@@ -133,6 +135,9 @@ def _check_boxes(findings: Findings, labels: Annotations, files: list[str]) -> n
         ("box_past_edge", overhanging, "reach outside the image's edge", "They are kept."),
         ("duplicate_box", repeated, "duplicate another", "Delete the copies, which count as missed in scoring."),
         ("duplicate_box", contested, "duplicate one of another class", "Keep the right class."),
+        ("missing_mask", details.without_masks(labels), "have no mask, though others do", "They teach only their box."),
+        ("mask_outside_box", details.stray_masks(labels), "do not hold their mask", "What is outside is not learnt."),
+        ("point_outside_box", details.stray_points(labels), "are far from a keypoint", "Such a point is not learnt."),
     )
     owners, extents = labels.owners, np.concatenate(labels.bounds, 1)
 
@@ -146,7 +151,7 @@ def _check_boxes(findings: Findings, labels: Annotations, files: list[str]) -> n
             objects = own.start + np.flatnonzero(faulty[own])
             message = f"{len(objects)} box(es) {finding}: {first_few(map(describe, objects), 3)}. {outcome}"
             findings.add("warning", kind, files[image], message)
-    return empty | outside | overhanging | repeated | contested
+    return np.any([faulty for _, faulty, _, _ in faults], 0)
 
 
 def _check_small_boxes(findings: Findings, labels: Annotations, pipeline: Pipeline) -> None:
@@ -169,7 +174,9 @@ def _examples(labels: Annotations, faulty: np.ndarray, sound: Mapping[str, Decod
     _, firsts, counts = np.unique(labels.labels[shown], return_index=True, return_counts=True)
     wanted = [*np.unique(owners[faulty & shown])[:_FAULTY_EXAMPLES], *owners[shown][firsts[counts.argsort()]]]
     return [
-        Example(paths[image], os.path.basename(paths[image]), labels.corners[own], labels.labels[own])
+        Example(paths[image], os.path.basename(paths[image]), labels.corners[own], labels.labels[own])._replace(
+            fields=labels.fields.take(own)
+        )
         for image in choose_examples(usable, wanted)
         for own in [labels.objects_of(image)]
     ]

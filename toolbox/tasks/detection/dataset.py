@@ -30,6 +30,7 @@ from toolbox.registry import DATASETS
 from toolbox.structures import HORIZONTAL, ROTATED, Batch, BoxType, Detections
 from toolbox.tasks.detection.before_training import check_before_training, misfits
 from toolbox.tasks.detection.filters import TrainingFilter, without_missing_images
+from toolbox.tasks.detection.learnt_fields import arranged, mirror_misfits, require_fields, with_only
 
 logger = logging.getLogger(__name__)
 
@@ -63,11 +64,12 @@ class DetectionDataset(Dataset):
         cache_mb: float = 0,
         repeat_below: float = 0,
         box_type: BoxType = HORIZONTAL,
+        learnt_fields: Sequence[str] = (),
     ) -> None:
         require(
             0 <= cache_mb < float("inf") and 0 <= repeat_below <= 1, "cache_mb is 0 or more, and repeat_below 0 to 1"
         )
-        self.cache_mb, self.repeat_below = cache_mb, repeat_below
+        self.cache_mb, self.repeat_below, self.learnt_fields = cache_mb, repeat_below, learnt_fields
         self.pipeline, self.data_root, self.split, self.box_type = Pipeline(pipeline), data_root, split, box_type
         self.classes = call_with(_metainfo, metainfo or {}, "metainfo")
         self.filter = call_with(TrainingFilter, filter_cfg or {}, "filter_cfg")
@@ -78,13 +80,14 @@ class DetectionDataset(Dataset):
             raise InputError("val_dataloader.dataset.metainfo: classes are set once, in train_dataloader.dataset.")
         if self.data_root is None:
             raise InputError("There is no data to train on. Name it with --data PATH.")
-        splits = _splits(self.data_root)
-        elsewhere = None if validation.data_root in (None, self.data_root) else _splits(str(validation.data_root))
+        splits = self._splits(self.data_root)
+        elsewhere = None if validation.data_root in (None, self.data_root) else self._splits(str(validation.data_root))
         # A tenth is held out before missing images go, so that no image changes sides when they appear.
         sides = splits.for_training(self.split, validation.split, elsewhere, self.earlier)
         sides = with_one_class_list(splits.dataset, *sides, self.classes, self.earlier.get("classes", ()))
-        train, validation.truth = self.filter.present(*sides)
+        train, validation.truth = self.filter.present(*map(self._as_learnt, sides))
         self.truth = self.filter(train)
+        self._require_fields()
         check_before_training(self.truth, validation.truth, self.pipeline)
         for role, labels in (("Training", self.truth), ("Validation", validation.truth)):
             counts = len(labels), len(labels.labels)
@@ -104,11 +107,13 @@ class DetectionDataset(Dataset):
         facts |= {"tiling": cut["tiling"]} if cut else {}
         facts |= level_facts(self.earlier, lambda: fit_levels(paths) or cut.get("levels"))
         self.levels = levels_in(facts)
+        if about := {name: own for name, field in train.fields.typed().items() if (own := field.about())}:
+            facts["about_fields"] = about
         fields = validation.truth.fields.filled(train.fields, len(validation.truth.labels))  # for its losses
-        validation.truth = replace(validation.truth, fields=fields)
+        validation.truth = arranged(replace(validation.truth, fields=fields), about)
         validation._follow(facts)
         validation.shared = splits.shared
-        self.misfits = misfits(self.truth, self.pipeline)
+        self.misfits = misfits(self.truth, self.pipeline) + mirror_misfits(self.truth, self.pipeline)
         self._cache = PixelCache(self.truth.sizes, self.cache_mb * 2**20)
         self._files = np.repeat(np.arange(len(self)), _repeats(self.truth, self.repeat_below))
         if self.repeat_below:
@@ -119,8 +124,9 @@ class DetectionDataset(Dataset):
         root = self.data_root or training.data_root
         if root is None:
             raise InputError("There is no data to test on. Name it with --data PATH.")
-        labels, self.shared = _splits(root).for_checkpoint(root, self.split, facts, training, _splits)
-        self.truth = reconcile(for_model(labels, facts["classes"], self.classes or training.classes), need_images=True)
+        labels, self.shared = self._splits(root).for_checkpoint(root, self.split, facts, training, _splits)
+        labels = reconcile(for_model(labels, facts["classes"], self.classes or training.classes), need_images=True)
+        self.truth = arranged(self._as_learnt(labels), facts.get("about_fields", {}))
         if not (present := images_present(self.truth)).all():
             # A score of part of a split would pass for the whole's. Only the run's own validation is repeated.
             if _digest(self.truth.paths[present]) != facts.get("validated_on"):
@@ -131,6 +137,15 @@ class DetectionDataset(Dataset):
         logger.info("Testing on split %r of %s: %d images", self.truth.split, root, len(self))
         learnt = facts.get("max_objects", 0)
         return {**facts, "max_objects": max(learnt, int(self.truth.counts.max())), "learnt_objects": learnt}
+
+    def _splits(self, root: str) -> BoxSplits:
+        return _splits(root, detailed=bool(self.learnt_fields))
+
+    def _as_learnt(self, labels: Annotations) -> Annotations:
+        return with_only(labels.rotated() if self.box_type is ROTATED else labels, self.learnt_fields)
+
+    def _require_fields(self) -> None:
+        require_fields(self.truth, self.learnt_fields)
 
     def _follow(self, facts: Facts) -> None:
         """See images as the model did in training: on its scale and, if it learnt from tiles, in such tiles."""
@@ -219,8 +234,8 @@ def class_shares(truth: Annotations) -> np.ndarray:
     return np.bincount(present, minlength=len(truth.classes)) / len(truth)
 
 
-def _splits(root: str) -> BoxSplits:
-    return BoxSplits(storage.local_dataset(root))
+def _splits(root: str, detailed: bool = False) -> BoxSplits:
+    return BoxSplits(storage.local_dataset(root), detailed)
 
 
 def _digest(paths: np.ndarray) -> str:

@@ -24,7 +24,9 @@ def exported_detections(graph: ExportedGraph, batch: Batch, cut: Cut | None) -> 
 
     def rows(columns: dict[str, Tensor], image: int, branches: dict[str, Detections]) -> Detections:
         own = {name: values[image, columns["labels"][image] >= 0] for name, values in columns.items()}
-        return Detections(own.pop("boxes"), own.pop("scores"), own.pop("labels"), Fields(own), branches)
+        boxes, scores, labels = (own.pop(name) for name in ("boxes", "scores", "labels"))
+        fields = Fields.from_outputs(own, boxes, graph.facts.get("about_fields"))
+        return Detections(boxes, scores, labels, fields, branches)
 
     headline = by_branch.pop("")
     found = [
@@ -65,7 +67,5 @@ def count_same(a: Detections, b: Detections) -> int:
     gaps = torch.cdist(a.box_type.corners(a.boxes[rows]).double(), b.box_type.corners(b.boxes[columns]).double())
     same = gaps.amin(2).amax(1) <= PIXEL_TOLERANCE
     for name, field in a.fields.typed().items():
-        ours, theirs = field.values[rows].double(), b.fields.typed()[name].values[columns].double()
-        close = torch.isclose(ours, theirs, TOLERANCE, 10 * TOLERANCE, equal_nan=True)
-        same &= close.unsqueeze(-1).flatten(1).all(1)
+        same &= field[rows].same(b.fields.typed()[name][columns])
     return min(len(rows[same].unique()), len(columns[same].unique()))

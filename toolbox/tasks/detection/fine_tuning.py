@@ -40,6 +40,9 @@ def plan_fine_tuning(survey: Survey, request: Request, start: Start, rotated: bo
     if request.on_cpu and request.work < 10 * rules.USUAL_WORK and (value_at(model, "backbone.depth") or 0) >= 50:
         plan.choose("There is no time to train so deep a backbone.", {"model.backbone.frozen_stages": 4})
     rules.repeat_rare_classes(plan, survey)
+    for name in (model.get("fields") or {}).keys() & rules.BRANCHES.keys() - set(survey.fields):
+        plan.choose(f"No {name} is to be learnt.", {f"model.fields.{name}": None})
+    rules.learn_fields(plan, survey, request)
 
     if value_at(model, "backbone.cache_mb") and request.on_cpu and rules.cached_views(plan, survey, request, plenty):
         return plan

@@ -7,17 +7,18 @@ from unicodedata import east_asian_width
 
 import cv2
 import numpy as np
+import torch
 
 from toolbox.data.annotations import Annotations
 from toolbox.data.io.images import fit_levels, read_image
 from toolbox.evaluation.diagnosis import MISTAKES, Diagnosis, Verdict
-from toolbox.structures import Detections
-from toolbox.visualization.boxes import draw_boxes
+from toolbox.structures import Detections, Fields
+from toolbox.visualization.boxes import draw_boxes, scaled
 from toolbox.visualization.parts import Comparison, Outline, shortened
 from toolbox.visualization.pictures import side_by_side
 
 LONG_SIDE = 560
-MOST_OUTLINES = 300
+MOST_OUTLINES, MOST_RINGS = 300, 64
 MOST_CAPTIONS = 16
 CAPTION_HEIGHT, LETTER_WIDTH = 16, 6.8  # pixels of the picture, for the style sheet's font
 
@@ -29,9 +30,10 @@ def draw_comparison(truth: Annotations, index: int, detections: Detections, scor
     image, scale = _page_sized_image(truth, index)
     objects, found = truth.objects_of(index), detections[detections.scores >= score_thr]
     corners = found.box_type.corners(found.boxes).numpy()
+    true, own = (scaled(fields, scale, image) for fields in (truth.fields.take(objects), found.fields))
     return side_by_side(
-        draw_boxes(image, truth.corners[objects] * scale, truth.labels[objects], truth.classes),
-        draw_boxes(image, corners * scale, found.labels.numpy(), truth.classes, found.scores.numpy()),
+        draw_boxes(image, truth.corners[objects] * scale, truth.labels[objects], truth.classes, fields=true),
+        draw_boxes(image, corners * scale, found.labels.numpy(), truth.classes, found.scores.numpy(), fields=own),
     )
 
 
@@ -41,12 +43,14 @@ def compare(truth: Annotations, diagnosis: Diagnosis, index: int, mistakes: Sequ
     size, objects = picture.shape[1::-1], truth.objects_of(index)
     names = [truth.classes[label] for label in truth.labels[objects]]
     labels = _outlines(truth.corners[objects] * scale, diagnosis.object_verdicts[objects], names, size)
+    labels[:0] = _marks(scaled(truth.fields.take(objects), scale, picture), diagnosis.object_verdicts[objects])
 
     own, everything = np.flatnonzero(diagnosis.images == index), diagnosis.detections
     own = own[np.argsort(-everything.scores.numpy()[own], kind="stable")]
     corners = everything.box_type.corners(everything.boxes[own]).numpy()
     names = [f"{truth.classes[int(everything.labels[i])]} {everything.scores[i]:.2f}" for i in own]
     detections = _outlines(corners * scale, diagnosis.verdicts[own], names, size)
+    detections[:0] = _marks(scaled(everything.fields.take(torch.tensor(own)), scale, picture), diagnosis.verdicts[own])
 
     kinds = zip((kind.name.lower() for kind in MISTAKES), mistakes, strict=True)
     tags = [(kind, f"{count:,} {kind}") for kind, count in kinds if count]
@@ -75,6 +79,18 @@ def _outlines(corners: np.ndarray, verdicts: np.ndarray, names: Sequence[str], s
         colour = kind.name.lower()
         outlines.append(Outline(corners[index].tolist(), colour, f"{shortened(names[index], 40)}: {colour}", caption))
     return outlines[::-1]
+
+
+def _marks(fields: Fields, verdicts: np.ndarray) -> list[Outline]:
+    return [
+        Outline(
+            cv2.approxPolyDP(ring.round().astype(np.int32), 0.8, True)[:, 0].tolist(), colour, name, None, mark=True
+        )
+        for name, field in fields.take(slice(MOST_OUTLINES)).typed().items()
+        for rings, verdict in zip(field.marks(), verdicts, strict=False)
+        for colour in [Verdict(verdict).name.lower()]
+        for ring in rings[:MOST_RINGS]
+    ]
 
 
 def _page_sized_image(truth: Annotations, index: int) -> tuple[np.ndarray, float]:

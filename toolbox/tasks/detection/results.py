@@ -10,7 +10,7 @@ import numpy as np
 from toolbox.errors import InputError, first_few
 from toolbox.evaluation.writing import coco_rows, detection_rows
 from toolbox.inference.results import Result
-from toolbox.structures import Detections
+from toolbox.structures import Detections, Mask
 from toolbox.visualization import draw_boxes, draw_detections
 from toolbox.visualization.labelling import SMALLEST_SIDE
 
@@ -38,7 +38,17 @@ class Prediction(Result):
     @property
     def fields(self) -> dict[str, np.ndarray]:
         """What else the model says of each object, by name, each [K, ...]."""
-        return {name: each.values.numpy() for name, each in self.detections.fields.typed().items()}
+        return {name: np.asarray(each.values) for name, each in self.detections.fields.typed().items()}
+
+    @property
+    def masks(self) -> list[Mask] | None:
+        """None if the model has no masks."""
+        return list(self.fields["mask"]) if "mask" in self.fields else None
+
+    @property
+    def keypoints(self) -> np.ndarray | None:
+        """[K, P, 3] as x, y, score. None if the model has no keypoints."""
+        return self.fields.get("keypoints")
 
     @property
     def boxes(self) -> np.ndarray:

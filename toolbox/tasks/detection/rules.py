@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from toolbox.config.overrides import value_at
 from toolbox.errors import first_few
 from toolbox.tasks.detection.survey import Survey
 from toolbox.tasks.plans import Plan, Request
@@ -27,6 +28,7 @@ ROTATED_HEAD = {
     "model.head.bbox_coder": {"type": "ElongationCoder"},
     "model.head.loss_bbox": {"type": "KLDLoss", "sqrt": True, "loss_weight": 3.0},
 }
+BRANCHES = {"mask": ("MaskBranch", "masks"), "keypoints": ("KeypointBranch", "keypoints")}
 TRAINING, VALIDATION = "train_dataloader.dataset", "val_dataloader.dataset"
 
 
@@ -46,6 +48,7 @@ def plan_detector(survey: Survey, request: Request, rotated: bool) -> Plan:
         {"model.test_cfg.nms.iou_threshold": nms},
     )
     repeat_rare_classes(plan, survey)
+    learn_fields(plan, survey, request)
     return plan
 
 
@@ -57,6 +60,16 @@ def plenty_of(request: Request) -> float:
 def learn_angles(plan: Plan, survey: Survey, keys: dict[str, Any]) -> None:
     reason = f"{survey.turned:.0%} of the boxes are turned, so the model learns angles."
     plan.choose(reason, {"model.box_type": "rotated", **keys})
+
+
+def learn_fields(plan: Plan, survey: Survey, request: Request) -> None:
+    branch = {"num_samples": int(np.clip(2 * survey.objects / survey.images, 8, 16 if request.on_cpu else 64))}
+    branch |= {} if request.on_cpu or request.prefer == "speed" else {"channels": 128, "num_convs": 4}
+    for name in survey.fields:
+        kind, plural = BRANCHES[name]
+        if not value_at(plan.config(), f"model.fields.{name}"):
+            reason = f"The labels have {plural}, so a branch learns them. --task boxes leaves it out."
+            plan.choose(reason, {f"model.fields.{name}": {"type": kind, **branch}})
 
 
 def repeat_rare_classes(plan: Plan, survey: Survey) -> None:
@@ -213,6 +226,8 @@ def overlap_for(survey: Survey, zoom: float) -> int:
 
 
 def _flips(survey: Survey) -> tuple[list[str], str]:
+    if survey.unpaired:
+        return [], "Nothing is flipped, since the labels do not say which keypoints a mirror swaps."
     if survey.sided:
         return [], f"Nothing is flipped, because of the classes {first_few(map(repr, survey.sided), 3)}."
     if survey.ended:

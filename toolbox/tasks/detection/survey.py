@@ -1,7 +1,7 @@
 """What the rules for a detector's recipe may know of a dataset. They never see its name."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
@@ -12,11 +12,33 @@ from toolbox.data.headers import for_each_file
 from toolbox.data.io.images import read_image
 from toolbox.data.io.levels import Levels
 from toolbox.structures import HORIZONTAL, ROTATED
-from toolbox.tasks.detection.dataset import class_shares
+from toolbox.tasks.detection.dataset import DetectionDataset, class_shares
+from toolbox.tasks.plans import Request
 from toolbox.tasks.sides import ENDS, SIDES, changed_by_flips
 
 LOOKED_AT, LOOKED_AT_PIXELS, CROWDS_FROM = 48, 2 * 10**8, 500  # images
 DUPLICATE = 0.8  # the IoU from which two labels are taken for one object's
+
+ASKED_FOR = {None: ["mask", "keypoints"], "masks": ["mask"], "keypoints": ["keypoints"]}
+
+
+class SurveyedData(DetectionDataset):
+    """Has the fields that `--task` asks for, or else those that nearly all objects have."""
+
+    def __init__(self, request: Request) -> None:
+        fields, lenient = ASKED_FOR.get(request.learn, []), {"max_missing": 1}  # training checks for missing images
+        super().__init__([], request.data, request.train_split, filter_cfg=lenient, learnt_fields=fields)
+        self.asked = request.learn
+
+    def _require_fields(self) -> None:
+        if self.asked:
+            return super()._require_fields()
+        unfit = [name for name in self.learnt_fields if not self.truth.mostly_have(name)]
+        masks = self.truth.fields["mask"].values if "mask" not in unfit else ()
+        if len(masks) and np.mean([mask.is_quadrilateral() for mask in masks[_spread(len(masks), 2000)] if mask]) > 0.9:
+            unfit.append("mask")
+        self.truth = replace(self.truth, fields=self.truth.fields.without(unfit))
+        return None
 
 
 @dataclass(frozen=True)
@@ -42,6 +64,8 @@ class Survey:
     unscaled: tuple[tuple[float, float], tuple[float, float]] | None = (
         None  # `sizes` and `lengths` in the files' pixels
     )
+    fields: tuple[str, ...] = ()  # to learn
+    unpaired: bool = False  # whether there are keypoints, and nothing says which a mirror swaps
 
 
 def survey(train: Annotations, validation_images: int, levels: Levels | None, rotated: bool) -> Survey:
@@ -85,6 +109,8 @@ def survey(train: Annotations, validation_images: int, levels: Levels | None, ro
         sided=changed_by_flips(train.classes, SIDES),
         ended=changed_by_flips(train.classes, ENDS),
         unscaled=(_quantiles(np.sqrt(own_sides.prod(1)), 0.1, 0.5), _quantiles(own_sides.max(1), 0.9, 0.98)),
+        fields=tuple(name for name in ASKED_FOR[None] if name in train.fields),
+        unpaired="keypoints" in train.fields and train.fields["keypoints"].skeleton.mirror() is None,
     )
 
 

@@ -17,6 +17,7 @@ from toolbox.data.formats import open_dataset
 from toolbox.data.synthetic import write_scenes
 from toolbox.data.tiling import Tiling
 from toolbox.data.transforms import Pipeline
+from toolbox.errors import InputError
 from toolbox.evaluation import DotaSubmission, coco_results
 from toolbox.evaluation.diagnosis import best_threshold
 from toolbox.inference.images import Inference
@@ -32,7 +33,7 @@ from toolbox.tasks.detection.fine_tuning import plan_fine_tuning
 from toolbox.tasks.detection.predictor import DetectionPredictor, InTiles
 from toolbox.tasks.detection.review import review
 from toolbox.tasks.detection.rules import plan_detector
-from toolbox.tasks.detection.survey import Survey, survey, turned_share
+from toolbox.tasks.detection.survey import Survey, SurveyedData, survey, turned_share
 from toolbox.tasks.plans import Plan, Request, Start
 from toolbox.visualization.parts import Review
 
@@ -47,7 +48,7 @@ class DetectionTask(Task):
     """Finds each object's box, class and fields."""
 
     model_noun, labels_noun, example_config = "a detector", "images with boxes", "fcos_lite"
-    learns = ("boxes", "rotated")
+    learns = ("boxes", "rotated", "masks", "keypoints")
     truth, predictor = Annotations, DetectionPredictor
     precedence = 3  # its datasets also hold lists and folders of images
     result_files = {"results.json": coco_results}  # noqa: RUF012
@@ -57,7 +58,7 @@ class DetectionTask(Task):
         return any(len(dataset.read(name).labels) for name in dataset.splits)
 
     def check_data(self, path: Path, pipeline: Pipeline | None) -> Findings:
-        return check_detection(open_dataset(path), pipeline)
+        return check_detection(open_dataset(path, detailed=True), pipeline)
 
     def plan(self, request: Request) -> Plan:
         found, rotated, example = self._surveyed(request)
@@ -70,12 +71,10 @@ class DetectionTask(Task):
 
     def _surveyed(self, request: Request) -> tuple[Survey, bool, str]:
         """With whether to learn angles, and an image of the usual size."""
-        data, validation = (
-            DetectionDataset([], request.data, request.train_split, filter_cfg={"max_missing": 1}),  # training checks
-            DetectionDataset([], None, request.val_split),
-        )
+        data, validation = SurveyedData(request), DetectionDataset([], None, request.val_split)
         data.open_for_training(validation)
-        rotated = request.learn == "rotated" or (request.learn != "boxes" and turned_share(data.truth) > TURNED)
+        may_turn = request.learn != "boxes" and "mask" not in data.truth.fields
+        rotated = request.learn == "rotated" or (may_turn and turned_share(data.truth) > TURNED)
         usual = data.truth.paths.tolist()[data.truth.sizes.prod(1).argsort()[len(data.truth) // 2]]
         return survey(data.truth, len(validation), data.levels, rotated), rotated, usual
 
@@ -84,6 +83,10 @@ class DetectionTask(Task):
             return super().example_data(dataset, folder, objects)
         objects, rotated = objects or USUAL_OBJECTS, dataset.box_type is ROTATED
         logger.info("The images are generated, with %d objects each. --data PATH profiles your own.", objects)
+        if dataset.learnt_fields:
+            raise InputError(
+                "Generated images have boxes alone, and this model learns more. Name data with --data PATH."
+            )
         return write_scenes(folder, {"train": SCENES, "val": 1}, size=SCENE_SIZE, rotated=rotated, objects=objects)
 
     def objects_in(self, batch: Batch) -> int:
