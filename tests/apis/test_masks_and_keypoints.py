@@ -57,14 +57,14 @@ def test_it_learns_them_and_every_way_of_scoring_agrees(tbx, run, arrows, tmp_pa
 
 
 def test_results_give_them_in_python_in_json_and_in_pictures(run, arrows):
-    result = toolbox.load(run / "last.pth")(arrows / "val/val2.png", score_thr=0.1)
+    (result,) = toolbox.load(run / "last.pth")(arrows / "val/val2.png", score_thr=0.1)
     first = result.entries()["detections"][0]
     assert np.array_equal(coco_mask.decode(first["mask"]), result.masks[0]) and result.masks[0].area > 20
     np.testing.assert_allclose(first["keypoints"], result.keypoints[0], atol=1e-3)
     assert result.keypoints.shape == (len(result), 3, 3)
     inside = np.asarray(result.masks[0])
     assert (result.draw()[inside] != result.origin.read()[inside]).any(1).all()
-    nothing = toolbox.load(run / "last.pth")(arrows / "val/val1.png", score_thr=0.99)
+    (nothing,) = toolbox.load(run / "last.pth")(arrows / "val/val1.png", score_thr=0.99)
     assert (nothing.masks, nothing.keypoints.shape) == ([], (0, 3, 3))
 
 
@@ -107,7 +107,7 @@ def test_a_rotated_detector_learns_keypoints(tmp_path):
     }
     toolbox.train("rotated_fcos_lite_keypoints", data, tmp_path / "run", iters=3, cfg_options=options)
     assert "loss_keypoints" in (tmp_path / "run/train.log").read_text()
-    result = toolbox.load(tmp_path / "run/last.pth")(data / "val/val2.png", score_thr=0.0)
+    (result,) = toolbox.load(tmp_path / "run/last.pth")(data / "val/val2.png", score_thr=0.0)
     assert result.boxes.shape[1] == 5 and result.keypoints.shape == (len(result), 3, 3)
 
 

@@ -14,6 +14,7 @@ STOCK = {
         "fcos_r50_coco",
     ),
     "faster_rcnn": ("mmdet", "faster_rcnn/faster-rcnn_r50_fpn_1x_coco.py", "faster_rcnn_r50_coco"),
+    "mask_rcnn": ("mmdet", "mask_rcnn/mask-rcnn_r50_fpn_1x_coco.py", None),
     "yolov3": ("mmdet", "yolo/yolov3_d53_8xb8-ms-608-273e_coco.py", "yolov3_d53_coco"),
     "rtmdet": ("mmdet", "rtmdet/rtmdet_tiny_8xb32-300e_coco.py", "rtmdet_tiny_coco"),
     "rtmdet_m": ("mmdet", "rtmdet/rtmdet_m_8xb32-300e_coco.py", "rtmdet_m_coco"),

@@ -9,7 +9,7 @@ from toolbox.data.sample import Sample
 from toolbox.structures import Targets, box_type_of
 from tools.agreement import cases
 
-LIMITS = {"head": 1e-4, "boxes": 0.01, "scores": 1e-4, "loss": 1e-4}
+LIMITS = {"head": 1e-4, "boxes": 0.01, "scores": 1e-4, "loss": 1e-4, "masks": 0.01}
 """Absolute, except that an output or a loss above 1 is compared by ratio."""
 
 
@@ -46,7 +46,15 @@ def detection_errors(model, data, theirs):
         nearest = (apart + (scores[:, None] - found.scores).abs()).argmin(1)
         errors["boxes"] = max(errors["boxes"], apart.amin(0).max().item(), apart.amin(1).max().item())
         errors["scores"] = max(errors["scores"], (scores - found.scores[nearest]).abs().max().item())
+        if f"masks/{image}" in theirs:
+            errors["masks"] = max(errors.get("masks", 0), _mask_error(found[nearest], theirs[f"masks/{image}"]))
     return errors
+
+
+def _mask_error(found, expected):
+    """1 less the IoU of all the masks together."""
+    own = np.stack(found.fields.transformed(np.eye(3), expected.shape[:0:-1])["mask"].values)
+    return (own ^ expected).sum() / (own | expected).sum()
 
 
 def errors_of(checkpoint, family, theirs, thinned=lambda values: values):
@@ -57,6 +65,8 @@ def errors_of(checkpoint, family, theirs, thinned=lambda values: values):
     names = [key.removeprefix("head/") for key in theirs if key.startswith("head/") and key != "head/rois"]
     errors = {"head": max(_apart(thinned(own[name].numpy()), theirs[f"head/{name}"]) for name in names)}
     errors |= detection_errors(model, data, theirs)
+    if "masks" in errors:
+        return errors
     # A predictor has another memory layout than a run.
     model = toolbox.load(checkpoint, "cpu", cfg_options={"env_cfg.channels_last": False}).model
     with torch.no_grad():

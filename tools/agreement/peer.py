@@ -35,6 +35,7 @@ OUTPUTS = {
     r"rtm_reg": (0.3, 0.7),
     r"convs_pred": (0.8, -0.5),
     r"fc_cls": (2.0, 0.0),
+    r"conv_logits": (3.0, 0.0),
 }
 
 
@@ -57,7 +58,8 @@ def data_of(family):
     inputs, samples = [], []
     for pixels, boxes, labels in cases.batch(family):
         inputs.append(torch.from_numpy(pixels[..., ::-1].copy()).permute(2, 0, 1))
-        sample = DetDataSample(metainfo={"img_shape": pixels.shape[:2], "scale_factor": (1.0, 1.0)})
+        shapes = dict.fromkeys(("img_shape", "ori_shape"), pixels.shape[:2])
+        sample = DetDataSample(metainfo=shapes | {"scale_factor": (1.0, 1.0)})
         boxes = RotatedBoxes(torch.tensor(boxes)) if cases.is_rotated(family) else torch.tensor(boxes)
         sample.gt_instances = InstanceData(bboxes=boxes, labels=torch.tensor(labels))
         samples.append(sample)
@@ -86,7 +88,11 @@ def randomise(model, data):
         layer.weight.data.copy_(torch.from_numpy(cases.tensor(*recipe[name])))
         return layer.forward(*inputs)
 
-    layers = [layer for layer in model.modules() if isinstance(layer, torch.nn.Conv2d | torch.nn.Linear)]
+    layers = [
+        layer
+        for layer in model.modules()
+        if isinstance(layer, torch.nn.Conv2d | torch.nn.ConvTranspose2d | torch.nn.Linear)
+    ]
     hooks = [layer.register_forward_hook(rescale) for layer in layers]
     model(**data, mode="tensor")
     for hook in hooks:
@@ -144,8 +150,10 @@ def measure(folder, name):
         found = sample.pred_instances
         columns = get_box_tensor(found.bboxes), found.scores[:, None], found.labels[:, None]
         numbers[f"detections/{image}"] = torch.cat(columns, 1)
-    losses = model.train()(**model.data_preprocessor(data_of(family), True), mode="loss")
-    numbers |= {f"loss/{k}": v for k, v in model.parse_losses(losses)[1].items() if k.startswith("loss_")}
+        numbers |= {f"masks/{image}": found.masks} if "masks" in found else {}
+    if "mask" not in family:  # whose targets are drawn in another way
+        losses = model.train()(**model.data_preprocessor(data_of(family), True), mode="loss")
+        numbers |= {f"loss/{k}": v for k, v in model.parse_losses(losses)[1].items() if k.startswith("loss_")}
     np.savez(folder / f"{name}.npz", **{key: value.numpy() for key, value in numbers.items()})
     (folder / f"{name}.json").write_text(json.dumps(recipe))
 

@@ -14,6 +14,7 @@ from toolbox.data.sample import Sample
 from toolbox.data.seeding import Draw
 from toolbox.data.transforms import Pipeline
 from toolbox.data.transforms.base import GeometricTransform, MixingTransform
+from toolbox.errors import InputError
 from toolbox.registry import TRANSFORMS
 from toolbox.structures import Fields, Keypoints, Mask, Masks, Skeleton
 
@@ -21,7 +22,8 @@ SETTINGS = {
     "Resize": {"scale": (300, 170), "keep_ratio": False},
     "RandomResize": {"scale": (260, 200), "ratio_range": (0.8, 1.4)},
     "RandomChoiceResize": {"scales": [(160, 160), (300, 300)]},
-    "Letterbox": {"scale": (260, 260)},
+    "Letterbox": {"scales": [(260, 260)]},
+    "RescaleToHeight": {"height": 120},
     "RandomCrop": {"crop_size": (120, 100), "around_object": 0.5},
     "RandomFlip": {"prob": 1, "direction": ["horizontal", "vertical", "diagonal"]},
     "RandomRotate": {"prob": 1},
@@ -48,7 +50,12 @@ def sample(rng, as_pixels):
     return Sample(image, corners, np.zeros(1, int), np.zeros(1, bool), (200, 160), fields=fields)
 
 
-@pytest.mark.parametrize("name", OURS)
+def test_the_one_transform_that_bends_images_refuses_objects():
+    with pytest.raises(InputError, match="boxes cannot follow"):
+        Pipeline([{"type": "RandomWarp"}])(sample(np.random.default_rng(0), False), Draw(0))
+
+
+@pytest.mark.parametrize("name", [name for name in OURS if name != "RandomWarp"])
 @settings(max_examples=12)
 @given(seed=st.integers(0, 10**6), as_pixels=st.booleans())
 def test_a_mask_its_keypoints_and_its_box_stay_together(name, seed, as_pixels):
