@@ -10,6 +10,7 @@ from runs.spots import write_spots
 import toolbox
 from toolbox.apis import fitting
 from toolbox.config import load_config
+from toolbox.engine import hardware
 from toolbox.engine.costs import Costs
 from toolbox.errors import InputError
 from toolbox.tasks.plans import Plan
@@ -109,3 +110,10 @@ def test_the_timing_follows_overrides_and_a_named_format_is_watched_for_changes(
     with pytest.raises(InputError, match="global_batch_size"):
         fitting.fit(data, prefer="speed", overrides={"global_batch_size": 0})
     assert fitting._state(tmp_path / "data@coco") == fitting._state(data) != []
+
+
+@pytest.mark.parametrize(("limit", "holds"), [("1048576\n", True), ("max\n", False)])
+def test_a_containers_limit_bounds_the_memory(tmp_path, monkeypatch, limit, holds):
+    (tmp_path / "limit").write_text(limit)
+    monkeypatch.setattr(hardware, "MEMORY_LIMITS", [tmp_path / "limit", tmp_path / "absent"])
+    assert (hardware.memory_bytes() == 2**20) == holds

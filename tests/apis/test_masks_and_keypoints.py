@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pytest
 import torch
+from configs.narrow import narrow
 from pycocotools import mask as coco_mask
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
@@ -18,6 +19,7 @@ from toolbox.structures import Detections, Fields, Masks
 from toolbox.tasks import task_named
 from toolbox.tasks.detection.dataset import DetectionDataset
 from toolbox.tasks.plans import Request
+from toolbox.testing import check_training_step
 
 BRANCH = {"channels": 16, "num_convs": 2, "num_samples": 4}
 FIELDS = {"mask": {"type": "MaskBranch", **BRANCH}, "keypoints": {"type": "KeypointBranch", **BRANCH}}
@@ -52,6 +54,7 @@ def test_it_learns_them_and_every_way_of_scoring_agrees(tbx, run, arrows, tmp_pa
     assert [again[key]["mAP"] for key in ("masks", "keypoints")] == pytest.approx(
         [metrics[key]["mAP"] for key in ("masks", "keypoints")], abs=1e-3
     )
+    assert "masks.AP50" in (run / "train.log").read_text()
     page = (run / "report.html").read_text()
     assert "masks mAP" in page and "keypoints AP50" in page and 'class="mark"' in page
 
@@ -96,11 +99,27 @@ def test_the_onnx_file_gives_the_same_scores(tbx, run, tmp_path):
         assert exported[key]["mAP"] == pytest.approx(ours[key]["mAP"], abs=0.01)
 
 
+@pytest.mark.parametrize("name", ["yolov3_lite", "detr_r50_coco", "r2cnn_lite", "oriented_rcnn_lite"])
+def test_the_branches_fit_every_kind_of_detector(name):
+    check_training_step(name, narrow(name) | {"model.fields": FIELDS})
+
+
+def test_a_resumed_run_would_notice_a_moved_point(tmp_path):
+    def digests():
+        train, val = (DetectionDataset([], root, learnt_fields=["keypoints"]) for root in (str(tmp_path), None))
+        return train.open_for_training(val)["digests"]
+
+    document = json.loads((write_arrows(tmp_path) / "val.json").read_text())
+    before, document["annotations"][0]["keypoints"][0] = digests(), 1
+    (tmp_path / "val.json").write_text(json.dumps(document))
+    assert [old == new for old, new in zip(before, digests(), strict=True)] == [True, False]
+
+
 def test_a_rotated_detector_learns_keypoints(tmp_path):
     data = write_arrows(tmp_path / "data", rotated=True)
-    narrow = {key: load_config(TINY)["model"][key] for key in ("backbone", "neck")}
+    small = {key: load_config(TINY)["model"][key] for key in ("backbone", "neck")}
     options = {
-        "model": narrow,
+        "model": small,
         "global_batch_size": 2,
         "default_hooks.logger.interval": 1,
         "train_dataloader.num_workers": 0,

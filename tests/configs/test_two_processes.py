@@ -47,6 +47,9 @@ def test_every_config_trains_on_two_processes_when_one_has_no_objects_and_resume
     data = write_scenes(tmp_path / "data", {"train": 2, "val": 1}, size=(96, 64))
     labels = json.loads((path := data / "annotations/instances_train.json").read_text())
     first_image = [each for each in labels["annotations"] if each["image_id"] == labels["images"][0]["id"]]
+    for each in first_image:
+        x, y, width, height = each["bbox"]
+        each |= {"segmentation": [[x, y, x + width, y, x, y + height]], "keypoints": [x + 1, y + 1, 2]}
     path.write_text(json.dumps(labels | {"annotations": first_image}))
     ports = ",".join(str(free_port()) for _ in range(2 * len(names)))
     group = {"MASTER_ADDR": "127.0.0.1", "WORLD_SIZE": "2"}

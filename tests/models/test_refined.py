@@ -6,7 +6,8 @@ import pytest
 import torch
 from torchvision.ops import box_iou
 
-from toolbox.models.detectors.refined import FirstLook, _overlaps
+from toolbox.models.detectors.base import Outputs
+from toolbox.models.detectors.refined import _overlaps
 from toolbox.models.heads import Candidates
 from toolbox.models.heads.edges import EdgeRefiner
 from toolbox.registry import MODELS
@@ -34,7 +35,7 @@ def decoded(boxes, scores, num_boxes):
     model = MODELS.build(spec, classes=["a", "b"])
     model.head.decode = lambda out: Candidates(torch.tensor([scores]), torch.tensor([boxes]).float(), (len(boxes),))
     with torch.no_grad():
-        return model.select(model.decode(FirstLook(torch.zeros(1, 8, 8, 8), None)))[0]
+        return model.select(model.decode(Outputs([torch.zeros(1, 8, 8, 8)], None, None)))[0]
 
 
 def test_the_candidates_of_one_object_and_class_are_averaged():

@@ -9,7 +9,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
-import psutil
 import torch
 
 from toolbox import storage
@@ -22,7 +21,7 @@ from toolbox.data.io.folders import walk
 from toolbox.engine.builder import Builder, task_of
 from toolbox.engine.checkpoint import ForeignCheckpointError
 from toolbox.engine.costs import Costs, gflops, measure_costs, prediction_seconds
-from toolbox.engine.hardware import choose_device
+from toolbox.engine.hardware import choose_device, memory_bytes
 from toolbox.engine.workdir import FITTED_HEADER
 from toolbox.errors import InputError, did_you_mean
 from toolbox.logs import logging_to
@@ -68,9 +67,7 @@ def fit(
         return file
 
     logger.info("Fitting a recipe to %s", data)
-    request = replace(
-        request, gflops=gflops(place), cache_mb=min(CACHE_MB, psutil.virtual_memory().total // 3 // 2**20)
-    )
+    request = replace(request, gflops=gflops(place), cache_mb=min(CACHE_MB, memory_bytes() // 3 // 2**20))
     with logging_to(level=logging.ERROR):  # training opens the data again, and says what there is to say
         kind = _task_for(path, task)
         if start and (theirs := task_of(start.config)) not in (None, kind.name):

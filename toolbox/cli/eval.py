@@ -61,6 +61,8 @@ def _score(args: argparse.Namespace, show: options.Show) -> None:
         )
     if any(each.box_type.name == "rotated" for each in found.detections[:1]):
         truth = truth.rotated()
+    if any("mask" in each.fields for each in found.detections[:1]):
+        truth = truth.with_masks()
     metrics = CocoMetric(voc=args.voc or None)(truth, found.detections)
     notes: dict[str, Any] = {key: value for key in _NOTES if (value := getattr(found, key))}
     if args.json:

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 import shapely
 
-from toolbox.structures import Fields
+from toolbox.structures import Fields, Mask, Masks
+from toolbox.structures.regions import Rings
 
 NEARLY_ALL = 0.9
 IMAGE_COLUMNS = ("paths", "image_ids", "sizes")
@@ -95,10 +96,26 @@ class Annotations:
                 corners[index] = shapely.get_coordinates(shapely.orient_polygons(rectangle))[:4]
         return replace(self, corners=corners, oriented=True, polygons=None)
 
-    def mostly_have(self, name: str) -> bool:
-        """Whether nearly all the objects that count have a label for this field."""
-        labelled = self.fields.typed()[name].labelled[~self.ignored] if name in self.fields else np.zeros(0)
-        return bool(labelled.sum() >= max(NEARLY_ALL * len(labelled), 1))
+    def usual_details(self) -> list[str]:
+        """Of masks and keypoints, those that nearly all objects have, and that say more than their boxes do."""
+        counts, found = ~self.ignored, []
+        if "mask" in self.fields and counts.any() and self.fields["mask"].labelled[counts].mean() >= NEARLY_ALL:
+            masks = self.fields["mask"].values[counts & self.fields["mask"].labelled]
+            plain = np.mean([mask.is_quadrilateral() for mask in masks[:: len(masks) // 2000 + 1]])
+            found += ["mask"] if plain < NEARLY_ALL else []
+        if "keypoints" in self.fields and counts.any():
+            points = self.fields["keypoints"][counts]
+            # COCO marks no point on people who are small.
+            marked = (points.values[..., 2] > 0).any(1).numpy()
+            found += ["keypoints"] if points.labelled.mean() >= NEARLY_ALL and marked.mean() >= 1 / 3 else []
+        return found
+
+    def with_masks(self) -> "Annotations":
+        """Where there are no masks, labels with four corners of their own serve as those."""
+        if "mask" in self.fields or not self.oriented:
+            return self
+        masks = Masks([Mask((Rings((corners,)),)) for corners in self.corners])
+        return replace(self, fields=Fields(self.fields | {"mask": masks}))
 
     def objects_of(self, image: int) -> slice:
         return slice(int(self.offsets[image]), int(self.offsets[image + 1]))

@@ -5,8 +5,10 @@ import logging
 import os
 import platform
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Literal
 
+import psutil
 import torch
 from mmengine.model import revert_sync_batchnorm
 from torch import nn
@@ -16,6 +18,8 @@ from toolbox.errors import InputError
 from toolbox.models import Model
 
 logger = logging.getLogger(__name__)
+
+MEMORY_LIMITS = Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
 @dataclass(frozen=True)
@@ -90,6 +94,12 @@ def _gains_from_channels_last(device: torch.device, only_predicts: bool) -> bool
     if device.type == "cpu":
         return only_predicts and torch.backends.mkldnn.is_available()
     return fastest_dtype(device) != "float32"
+
+
+def memory_bytes() -> int:
+    """The machine's, or a container's share of it."""
+    limits = [file.read_text().strip() for file in MEMORY_LIMITS if file.exists()]
+    return min(psutil.virtual_memory().total, *(int(limit) for limit in limits if limit.isdecimal()), 2**62)
 
 
 def keep_freed_memory() -> None:

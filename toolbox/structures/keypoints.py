@@ -43,9 +43,10 @@ class Keypoints(Points):
     def arranged(self, about: Mapping[str, Any]) -> Self:
         """As a model has them that learnt those of `about`. Where either side has only numbers, by position."""
         skeleton, own = Skeleton(**about), self.skeleton
+        shared, unnamed = set(own.names) & set(skeleton.names), own.names == Skeleton.numbered(len(own.names)).names
         if (own.is_numbered or skeleton.is_numbered) and len(own.names) == len(skeleton.names):
             return type(self)(self.values, own if own.sigmas else skeleton)
-        if own.names and (own.is_numbered or not set(own.names) & set(skeleton.names)):
+        if own.names and (unnamed or not shared):
             raise ValueError(
                 f"its {len(own.names)} keypoints ({first_few(own.names, 3)}) are not the model's"
                 f" {len(skeleton.names)} ({first_few(skeleton.names, 3)})"
@@ -102,6 +103,7 @@ class Keypoints(Points):
             return {name: self.to_json()}
         values = self.values.detach().cpu().double().nan_to_num().numpy().round(9)
         rows = [[int(v) if v.is_integer() else v for v in own.ravel().tolist()] for own in values]
+        rows = [row if labelled else [] for row, labelled in zip(rows, self.labelled, strict=True)]
         return {name: rows, "num_keypoints": (values[..., 2] > 0).sum(1).tolist()}
 
     def draw(self, picture: np.ndarray, colours: Sequence[Colour]) -> None:

@@ -108,7 +108,7 @@ def test_the_switch_of_pipelines_becomes_a_final_stage(imported):
         ("fcos", {"model": {"bbox_head": {"regress_ranges": [[], []]}}}, "bbox_head.regress_ranges"),
         ("fcos", {"test_dataloader": {"dataset": {"pipeline": [step("Resize", scale=[[1, 2], [3]])]}}}, "0.scale"),
         ("fcos", {"test_dataloader": {"dataset": {"pipeline": [step("Pad", pad_val={"img": [[1]]})]}}}, "0.pad_val"),
-        ("faster_rcnn", {"model": {"roi_head": {"mask_head": {"type": "FCNMaskHead"}}}}, "model.roi_head.mask_head"),
+        ("faster_rcnn", {"model": {"roi_head": {"mask_head": {"type": "CoarseMaskHead"}}}}, "model.roi_head.mask_head"),
         ("retinanet", {"model": {"bbox_head": {"loss_cls": {"use_sigmoid": False}}}}, "loss_cls.use_sigmoid"),
         ("rotated_fcos", {"model": {"bbox_head": {"angle_coder": {"type": "CSLCoder"}}}}, "angle_coder.type: CSLCoder"),
         ("oriented_rcnn", {"model": {"rpn_head": {"bbox_coder": {"angle_version": "oc"}}}}, "angle_version: 'oc'"),

@@ -44,7 +44,7 @@ def test_every_kind_of_shape_is_a_box_or_is_counted(tmp_path, caplog):
     assert boxes_of(labels) == [list(BOX), [1, 1, 29, 9], [5, 8, 15, 12], [1, 2, 7, 5]]
     assert (labels.format, labels.classes, labels.counts.tolist()) == ("cvat", ("dog", "cat", "ant"), [4, 0])
     assert (labels.difficult.tolist(), labels.crowd.tolist()) == ([1, 0, 0, 0], [0, 0, 1, 0])
-    for count in ("1 mask", "1 shape(s) were joined", "1 circle", "1 line", "1 point", "1 <tag>"):
+    for count in ("1 shape(s) were joined", "1 line", "1 <tag>"):
         assert count in caplog.text
 
 

@@ -12,6 +12,7 @@ from pycocotools import mask as coco_mask
 from pycocotools.coco import COCO
 from runs.arrows import NAMES, write_arrows
 
+from toolbox.data.formats import open_dataset
 from toolbox.data.splits.boxes import read_split
 from toolbox.data.tiling import Tiling, tile_dataset
 from toolbox.data.writers.conversion import convert_dataset
@@ -215,3 +216,43 @@ def test_the_real_sets_have_one_for_every_object(public_data):
     facades, tubes = (read_split(public_data / name, "val", detailed=True) for name in ("facades", "tubes"))
     assert (facades.fields["mask"].labelled.sum(), tubes.fields["keypoints"].values.shape) == (2028, (41, 2, 3))
     assert (tubes.fields["keypoints"].skeleton.names, list(tubes.fields)) == (("head", "tail"), ["keypoints"])
+
+
+def test_polygons_without_boxes_are_tiled_and_rotated_boxes_stay_rotated(tmp_path):
+    pentagon = {"label": "cat", "points": [[5, 5], [60, 8], [58, 28], [30, 15], [6, 27]]}
+    turned = [{"label": "cat", "points": [[25, 6], [41, 18], [35, 26], [19, 14]], "group_id": n} for n in range(20)]
+    point = {"label": "nose", "points": [[30, 16]], "shape_type": "point", "group_id": 0}
+    for name, shapes in (("coco", [pentagon]), ("dota", [pentagon, *turned, point])):
+        tile_dataset(labelme(tmp_path / name, shapes), tmp_path / f"{name}_tiles", Tiling(32, 0))
+        assert read_split(tmp_path / f"{name}_tiles").format == name
+
+
+def test_run_lengths_that_lie_on_their_box_ignore_a_stale_size(tmp_path):
+    document = json.loads((file := as_coco(tmp_path) / "labels.json").read_text())
+    document["images"][0] |= {"width": 640, "height": 320}
+    file.write_text(json.dumps(document))
+    (mask,) = open_dataset(tmp_path, detailed=True).read("all").fields["mask"].values
+    assert mask.window == (10, 4, 45, 26)
+
+
+def test_the_form_of_keypoints_does_not_depend_on_the_classes_in_a_split(tmp_path):
+    document = json.loads(
+        (file := coco(tmp_path, [{"keypoints": [11, 5, 2]}], keypoints=["a"]) / "labels.json").read_text()
+    )
+    document["categories"].append({"id": 2, "name": "dog", "keypoints": ["b", "c"]})
+    file.write_text(json.dumps(document))
+    points = read_split(tmp_path, detailed=True).fields["keypoints"]
+    assert (points.skeleton.names, points.values.tolist()) == (("0", "1"), [[[11, 5, 2], [0, 0, 0]]])
+
+
+def test_a_stray_point_does_not_make_a_converted_set_one_of_keypoints(tmp_path):
+    rows = [{"keypoints": [11, 5, 2]}, *[{"bbox": [n, 1, 5, 5]} for n in range(5)]]
+    convert_dataset(coco(tmp_path / "in", rows), tmp_path / "out", "coco")
+    labels = read_split(tmp_path / "out", detailed=True)
+    assert (labels.fields["keypoints"].labelled.sum(), labels.usual_details()) == (1, [])
+
+
+def test_damaged_masks_do_not_stop_a_conversion_of_boxes(tmp_path, caplog):
+    source = coco(tmp_path / "in", [{"segmentation": [[1, 2, 3]]}, {"segmentation": [None]}])
+    assert len(convert_dataset(source, tmp_path / "out", "voc")["all"].labels) == 2
+    assert "annotations[0].segmentation" in caplog.text

@@ -38,9 +38,7 @@ def test_every_kind_of_shape_is_a_box_or_is_counted(tmp_path, caplog):
     assert (labels.format, labels.classes, labels.oriented) == ("labelme", ("cat", "dog"), True)
     for count in (
         "1 shape(s) were joined",
-        "1 circle",
         "1 line",
-        "1 mask",
         "1 point",
         "called __ignore__",
     ):

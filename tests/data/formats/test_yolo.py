@@ -51,9 +51,9 @@ def test_four_corners_stay_a_rotated_box_among_other_polygons(tmp_path):
 
 
 @pytest.mark.parametrize(("points", "setting"), [("0.1 0.2 2 0 0 0", ""), ("0.1 0.2 0.3 0.4", "kpt_shape: [2, 2]")])
-def test_keypoints_are_not_taken_for_corners(tmp_path, caplog, points, setting):
+def test_keypoints_are_not_taken_for_corners(tmp_path, points, setting):
     assert boxes_of(read(tmp_path, f"{LINE} {points}", NAMES + setting)) == [list(BOX)]
-    assert "1 object(s) have keypoints" in caplog.text
+    assert read_split(tmp_path, detailed=True).fields["keypoints"].values.shape == (1, 2, 3)
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,7 @@
 """What a label format must provide."""
 
+import copy
+import logging
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -7,6 +9,9 @@ from typing import Any, ClassVar, Self
 
 from toolbox.data.annotations import Annotations
 from toolbox.data.io.folders import walk
+from toolbox.errors import InputError
+
+logger = logging.getLogger(__name__)
 
 _SEARCH_DEPTH = 3  # how many folders below a dataset's path its labels may lie
 
@@ -48,3 +53,14 @@ class Format(ABC):
     @abstractmethod
     def read(self, split: str) -> Annotations:
         """The labels of one of `self.splits`, as the files have them. Bad input raises `InputError`."""
+
+    def read_what_is_sound(self, split: str) -> Annotations:
+        """For work that can do with boxes, where the masks or the keypoints are damaged."""
+        try:
+            return self.read(split)
+        except InputError as error:
+            plain = copy.copy(self)
+            plain.detailed = False
+            labels = plain.read(split)
+            logger.warning("%s Until then, split %r has no masks or keypoints.", error, split)
+            return labels

@@ -75,7 +75,7 @@ class Coco(Format):
         shapes, fields = read_shapes(objects, mode, their_sizes, masks), fields_of(objects.rows, file)
         if self.detailed:
             kinds = objects.positions("category_id", categories.ids("id"))
-            fields |= detail_fields(details(), categories, kinds, their_sizes)
+            fields |= detail_fields(details(), categories, kinds, their_sizes, shapes.corners)
         difficult = objects.flags("difficult") | objects.flags("ignore") | _marked(objects, ("difficult", "ignore"))
         numbered = all(isinstance(each, int) for each in image_ids)
         annotations = Annotations(
@@ -194,7 +194,7 @@ def write_labels(path: str | os.PathLike[str], annotations: Annotations, info: s
     A quadrilateral becomes the horizontal box around it. `info` describes the labels.
     """
     path = Path(os.path.abspath(path))
-    if annotations.oriented and "mask" not in annotations.fields:
+    if annotations.oriented:
         logger.warning("%s: %d rotated box(es) are written as horizontal ones.", path, len(annotations.labels))
     low, high = annotations.bounds
     extents = high - low

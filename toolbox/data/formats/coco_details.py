@@ -13,15 +13,17 @@ from toolbox.structures import Fields, Keypoints, Mask, Masks, Skeleton
 logger = logging.getLogger(__name__)
 
 
-def detail_fields(details: Table, categories: Table, kinds: np.ndarray, sizes: np.ndarray) -> Fields:
+def detail_fields(
+    details: Table, categories: Table, kinds: np.ndarray, sizes: np.ndarray, corners: np.ndarray
+) -> Fields:
     """Those that any object has. `kinds` [M] are positions in `categories`, and `sizes` [M, 2] of their images."""
     values = enumerate(details.column("segmentation"))
-    masks = Masks([_in_pixels(value, details.place(at, "segmentation"), sizes[at]) for at, value in values])
+    masks = Masks(
+        [_in_pixels(value, details.place(at, "segmentation"), sizes[at], corners[at]) for at, value in values]
+    )
     fields = Fields({"mask": masks} if masks.labelled.any() else {})
-    if (
-        any(details.column("keypoints"))
-        and ((points := _keypoints(details, categories, kinds)).values[..., 2] > 0).any()
-    ):
+    points = _keypoints(details, categories, kinds) if any(details.column("keypoints")) else None
+    if points is not None and (points.values[..., 2] > 0).any():
         fields["keypoints"] = points
     return fields
 
@@ -61,29 +63,32 @@ def mask_scale(value: Any, highest: float, size: np.ndarray) -> np.ndarray:
     return size if highest <= 1 else np.ones(2)
 
 
-def _in_pixels(value: Any, place: str, size: np.ndarray) -> Mask | None:
-    if (mask := mask_from(value, place)) is None:
+def _in_pixels(value: Any, place: str, size: np.ndarray, corners: np.ndarray) -> Mask | None:
+    """The stated `size` may be out of date, so a mask that lies on its box as it is stays there."""
+    stand_in = value in ([None], [0], [[None]]) or (isinstance(value, dict) and value.get("counts") in ([], ""))
+    if stand_in or (mask := mask_from(value, place)) is None:
         return None
-    scale = mask_scale(value, mask.corners.max(), size)
-    return mask if (scale == 1).all() else mask.moved(np.diag([*scale, 1]), None)
+    end = mask.corners.max(0)
+    scale = mask_scale(value, end.max(), size)
+    if (scale == 1).all() or np.abs(end - corners.max(0)).sum() < np.abs(end * scale - corners.max(0)).sum():
+        return mask
+    return mask.moved(np.diag([*scale, 1]), None)
 
 
 def _keypoints(details: Table, categories: Table, kinds: np.ndarray) -> Keypoints:
-    values = details.column("keypoints")
-    used = sorted({kind for kind, value in zip(kinds.tolist(), values, strict=True) if value})
-    counts = {kind: len(names) if isinstance(names := categories.rows[kind].keypoints, list) else 0 for kind in used}
-    points = Keypoints.from_json(
-        [
-            points_from(value, details.place(at, "keypoints"), counts.get(kinds[at], 0))
-            for at, value in enumerate(values)
-        ]
-    )
-    skeletons = [_skeleton(categories, kind, counts[kind] or points.values.shape[1]) for kind in used]
-    if len({tuple(each.names) for each in skeletons}) == 1:
+    """All the categories decide their form, so that it is the same in each split."""
+    named = {at: len(row.keypoints) for at, row in enumerate(categories.rows) if isinstance(row.keypoints, list)}
+    values = enumerate(details.column("keypoints"))
+    rows = [points_from(value, details.place(at, "keypoints"), named.get(kinds[at], 0)) for at, value in values]
+    points = Keypoints.from_json([*rows, np.zeros((max(named.values(), default=0), 3))])[:-1]
+    used = [at for at, count in named.items() if count] or [kinds[points.labelled.argmax()]]
+    count = points.values.shape[1]
+    skeletons = [_skeleton(categories, at, named.get(at) or count) for at in used]
+    if len({tuple(each.names) for each in skeletons}) == 1 and len(skeletons[0].names) == count:
         return Keypoints(points.values, skeletons[0])
     logger.warning(
         "%s: %s have different keypoints, so all go by their positions, without names, edges or sigmas.",
-        *(categories.name, first_few(repr(categories.rows[kind].name) for kind in used)),
+        *(categories.name, first_few(repr(categories.rows[at].name) for at in used)),
     )
     return points
 

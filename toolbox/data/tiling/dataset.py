@@ -41,10 +41,12 @@ def tile_dataset(
     """
     dataset, out = open_dataset(path, detailed=True), Path(out).expanduser()
     check_destination(dataset.path, out)
-    splits = {name: reconcile(dataset.read(name), need_images=True) for name in dataset.splits}
+    splits = {name: reconcile(dataset.read_what_is_sound(name), need_images=True) for name in dataset.splits}
     for source in splits.values():
         require_images(source)
-    if any(source.mostly_have("mask") for source in splits.values()):  # those hold any angles
+    if any("mask" in source.usual_details() for source in splits.values()):
+        if any(source.oriented for source in splits.values()):
+            logger.warning("The tiles have masks in upright boxes. For rotated boxes, convert the data to dota first.")
         splits = {name: replace(source, oriented=False) for name, source in splits.items()}
     if not any(splits.values()):
         raise InputError(f"{dataset.path} has no images to cut.")
@@ -98,10 +100,12 @@ def _write_split(
     labels, fates = cut_labels(source, grids, [str(file) for file in files])
     if source.oriented:
         dota.write_labels(folder, labels)
-        if lost := ", ".join(labels.fields.without(["mask"])):
+        if lost := ", ".join(labels.fields.without({"mask", "keypoints"} - set(source.usual_details()))):
             raise InputError(f"{source.source}: rotated tiles cannot hold {lost}. Train on crops.")
         if labels.fields:
-            logger.warning("%s: rotated tiles cannot hold masks, so the few that there are stay behind.", name)
+            logger.warning(
+                "%s: rotated tiles hold four corners for each object, and no %s.", name, " or ".join(labels.fields)
+            )
     else:
         coco.write_labels(f"{folder}.json", labels)
 

@@ -71,6 +71,7 @@ def write_dataset(
 def _with_the_same_fields(splits: dict[str, Annotations]) -> dict[str, Annotations]:
     """And in the same form, though a split may lack a keypoint."""
     names = {name for labels in splits.values() for name in labels.fields}
+    splits = {name: labels.with_masks() if "mask" in names else labels for name, labels in splits.items()}
     whole = Fields.cat([labels.fields.filled(sorted(names), len(labels.labels)) for labels in splits.values()])
     ends = np.cumsum([len(labels.labels) for labels in splits.values()]).tolist()
     return {
@@ -128,7 +129,7 @@ def _report_renamed(what: str, names: Mapping[str, str], why: str) -> None:
 def _read(dataset: Format, target: Target) -> dict[str, Annotations]:
     splits, names, renamed = {}, _Names(_RESERVED_SPLITS + ("all",) * (len(dataset.splits) > 1)), {}
     for split in dataset.splits:
-        labels = reconcile(dataset.read(split), need_images=False)
+        labels = reconcile((dataset.read if target.needs else dataset.read_what_is_sound)(split), need_images=False)
         if not len(labels):
             logger.warning("%s: split %r has no images and is left out.", dataset.path, split)
             continue

@@ -35,8 +35,7 @@ def fit_labels(labels: Annotations, target: Target) -> Annotations:
         upright = np.concatenate(labels.bounds, 1)[:, UPRIGHT_CORNERS].reshape(-1, 4, 2)
         # Whether some corner of the upright box is far from all of the object's own.
         gaps = [np.abs(labels.corners - upright[:, [corner]]).max(2).min(1) for corner in range(4)]
-        traced = labels.fields["mask"].labelled if "mask" in labels.fields and _holds(target, "mask") else np.False_
-        report((np.max(gaps, 0) > _ROUNDING) & ~traced, "rotation", "become the horizontal boxes around them")
+        report(np.max(gaps, 0) > _ROUNDING, "rotation", "become the horizontal boxes around them")
         labels = replace(labels, corners=upright, oriented=False, polygons=None)
     if "difficult" not in target.holds:
         report(labels.crowd, "crowds", "are left out")

@@ -15,6 +15,7 @@ from toolbox.arguments import require
 from toolbox.engine.checkpoint import Checkpoint
 from toolbox.engine.history import curve_points
 from toolbox.engine.runner import Runner
+from toolbox.engine.scoring import scalars
 from toolbox.logs import progress_bar
 from toolbox.registry import HOOKS
 from toolbox.visualization.report import FIT_INSTEAD
@@ -90,8 +91,11 @@ class LoggerHook(Hook):
         self._paused = time.perf_counter()
 
     def after_val_epoch(self, runner: Runner, metrics: Any = None) -> None:
+        charted = getattr(runner.val_loop.evaluator, "charted", ())
+        nested = {name: value for name, value in scalars(metrics).items() if name in charted and name not in metrics}
+        metrics = metrics | nested
         self._publish(runner, "val", runner.iter, metrics, {})
-        shown = dict.fromkeys([runner.val_loop.evaluator.headline, *list(metrics)[:3], "loss"])
+        shown = dict.fromkeys([runner.val_loop.evaluator.headline, *list(metrics)[:3], *nested, "loss"])
         figures = "  ".join(f"{name} {metrics[name]:.4f}" for name in shown if isinstance(metrics.get(name), float))
         logger.info(f"validation at iter {runner.iter}  {figures}")
 

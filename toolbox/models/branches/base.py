@@ -53,7 +53,9 @@ class FieldBranch(nn.Module, ABC):
     ) -> None:
         super().__init__()
         require(min(num_convs, channels, num_samples) > 0, "num_convs, channels and num_samples are above 0")
-        self.extractor = ROI_EXTRACTORS.build({**EXTRACTOR, **roi_extractor}, in_channels=in_channels, strides=strides)
+        finest = {"featmap_strides": [min(strides)]} if len(set(in_channels)) > 1 else {}  # as in YOLO's necks
+        spec = {**EXTRACTOR, **finest, **roi_extractor}
+        self.extractor = ROI_EXTRACTORS.build(spec, in_channels=in_channels, strides=strides)
         (self.side, columns), *others = self.extractor.output_sizes
         require(self.side == columns and not others, "the roi_extractor's output_size is one number")
         self.channels, self.num_samples = channels, num_samples

@@ -30,7 +30,7 @@ from toolbox.registry import DATASETS
 from toolbox.structures import HORIZONTAL, ROTATED, Batch, BoxType, Detections
 from toolbox.tasks.detection.before_training import check_before_training, misfits
 from toolbox.tasks.detection.filters import TrainingFilter, without_missing_images
-from toolbox.tasks.detection.learnt_fields import arranged, mirror_misfits, require_fields, with_only
+from toolbox.tasks.detection.learnt_fields import arranged, field_numbers, mirror_misfits, require_fields, with_only
 
 logger = logging.getLogger(__name__)
 
@@ -86,7 +86,7 @@ class DetectionDataset(Dataset):
         sides = splits.for_training(self.split, validation.split, elsewhere, self.earlier)
         sides = with_one_class_list(splits.dataset, *sides, self.classes, self.earlier.get("classes", ()))
         train, validation.truth = self.filter.present(*map(self._as_learnt, sides))
-        self.truth = self.filter(train)
+        self.truth = arranged(self.filter(train), self.earlier.get("about_fields", {}))
         self._require_fields()
         check_before_training(self.truth, validation.truth, self.pipeline)
         for role, labels in (("Training", self.truth), ("Validation", validation.truth)):
@@ -100,16 +100,17 @@ class DetectionDataset(Dataset):
         facts["category_ids"] = list(train.category_ids)
         facts["validated_on"] = _digest(validation.truth.paths)
         facts["digests"] = [
-            splits.digest(side, side.offsets, side.corners, side.labels, side.crowd, side.difficult, side.areas)
+            splits.digest(side, side.offsets, side.corners, side.labels, side.crowd, side.difficult, side.areas, *more)
             for side in (self.truth, validation.truth)
+            for more in [field_numbers(side, self.learnt_fields)]
         ]
         cut = tile_facts(paths := train.paths.tolist())
         facts |= {"tiling": cut["tiling"]} if cut else {}
         facts |= level_facts(self.earlier, lambda: fit_levels(paths) or cut.get("levels"))
         self.levels = levels_in(facts)
-        if about := {name: own for name, field in train.fields.typed().items() if (own := field.about())}:
+        if about := {name: own for name, field in self.truth.fields.typed().items() if (own := field.about())}:
             facts["about_fields"] = about
-        fields = validation.truth.fields.filled(train.fields, len(validation.truth.labels))  # for its losses
+        fields = validation.truth.fields.filled(self.truth.fields, len(validation.truth.labels))  # for its losses
         validation.truth = arranged(replace(validation.truth, fields=fields), about)
         validation._follow(facts)
         validation.shared = splits.shared

@@ -5,14 +5,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from toolbox.data.annotations import Annotations
 from toolbox.data.checks.boxes import images_with
 from toolbox.data.seeding import Draw
 from toolbox.data.transforms import Pipeline
 from toolbox.errors import InputError
-from toolbox.structures import Fields, Mask, Masks
+from toolbox.structures import Fields
 from toolbox.structures.fields import field_names
-from toolbox.structures.regions import Rings
 
 logger = logging.getLogger(__name__)
 
@@ -23,11 +24,18 @@ _FIXES = {
 
 
 def with_only(labels: Annotations, learnt: Sequence[str]) -> Annotations:
-    """Without the masks or keypoints that are not `learnt`. Rotated labels serve as masks where there are none."""
-    fields = labels.fields.without(set(field_names(on_request=True)) - set(learnt))
-    if "mask" in learnt and "mask" not in fields and labels.oriented:
-        fields["mask"] = Masks([Mask((Rings((corners,)),)) for corners in labels.corners])
-    return replace(labels, fields=fields)
+    """Without the masks or keypoints that are not `learnt`."""
+    labels = labels.with_masks() if "mask" in learnt else labels
+    return replace(labels, fields=labels.fields.without(set(field_names(on_request=True)) - set(learnt)))
+
+
+def field_numbers(labels: Annotations, learnt: Sequence[str]) -> list[np.ndarray]:
+    """For a digest, which they then change whenever the labels of these fields do."""
+    values = [field.values for name, field in labels.fields.typed().items() if name in learnt]
+    return [
+        np.array([mask.corners.sum() if mask else 0.0 for mask in own]) if isinstance(own, np.ndarray) else own.numpy()
+        for own in values
+    ]
 
 
 def require_fields(train: Annotations, learnt: Sequence[str]) -> None:

@@ -1,7 +1,7 @@
 """What the rules for a detector's recipe may know of a dataset. They never see its name."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import cv2
 import numpy as np
@@ -13,6 +13,7 @@ from toolbox.data.io.images import read_image
 from toolbox.data.io.levels import Levels
 from toolbox.structures import HORIZONTAL, ROTATED
 from toolbox.tasks.detection.dataset import DetectionDataset, class_shares
+from toolbox.tasks.detection.learnt_fields import with_only
 from toolbox.tasks.plans import Request
 from toolbox.tasks.sides import ENDS, SIDES, changed_by_flips
 
@@ -32,13 +33,9 @@ class SurveyedData(DetectionDataset):
 
     def _require_fields(self) -> None:
         if self.asked:
-            return super()._require_fields()
-        unfit = [name for name in self.learnt_fields if not self.truth.mostly_have(name)]
-        masks = self.truth.fields["mask"].values if "mask" not in unfit else ()
-        if len(masks) and np.mean([mask.is_quadrilateral() for mask in masks[_spread(len(masks), 2000)] if mask]) > 0.9:
-            unfit.append("mask")
-        self.truth = replace(self.truth, fields=self.truth.fields.without(unfit))
-        return None
+            super()._require_fields()
+        else:
+            self.truth = with_only(self.truth, self.truth.usual_details())
 
 
 @dataclass(frozen=True)

@@ -72,7 +72,13 @@ class DetectionTask(Task):
     def _surveyed(self, request: Request) -> tuple[Survey, bool, str]:
         """With whether to learn angles, and an image of the usual size."""
         data, validation = SurveyedData(request), DetectionDataset([], None, request.val_split)
-        data.open_for_training(validation)
+        try:
+            data.open_for_training(validation)
+        except InputError as error:
+            if request.learn:
+                raise
+            self._surveyed(replace(request, learn="boxes"))  # which raises, unless only masks or keypoints are at fault
+            raise InputError(f"{error} To learn the boxes alone, add --task boxes.") from None
         may_turn = request.learn != "boxes" and "mask" not in data.truth.fields
         rotated = request.learn == "rotated" or (may_turn and turned_share(data.truth) > TURNED)
         usual = data.truth.paths.tolist()[data.truth.sizes.prod(1).argsort()[len(data.truth) // 2]]
