@@ -34,7 +34,7 @@ model = dict(
     # In so short a run, queries do not quite learn to leave an object to one of them.
     test_cfg=dict(score_thr=0.01, nms=dict(iou_threshold=0.7)),
 )
-train_cfg = dict(max_iters=1600, val_interval=400)
+train_cfg = dict(max_iters=800, val_interval=400)
 optim_wrapper = dict(
     optimizer=dict(type="Muon", lr=2e-3), paramwise_cfg=dict(custom_keys=dict(backbone=dict(lr_mult=1)))
 )

@@ -12,4 +12,4 @@ model = dict(
     test_cfg=dict(nms=dict(iou_threshold=0.3)),
 )
 global_batch_size = 8
-train_cfg = dict(max_iters=2400, val_interval=600)
+train_cfg = dict(max_iters=1400, val_interval=700)

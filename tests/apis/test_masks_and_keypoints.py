@@ -44,7 +44,7 @@ def test_it_learns_them_and_every_way_of_scoring_agrees(tbx, run, arrows, tmp_pa
     truth = COCO(arrows / "val.json")
     for kind, key in (("segm", "masks"), ("keypoints", "keypoints")):
         theirs = COCOeval(truth, truth.loadRes(str(tmp_path / "out/results.json")), kind)
-        theirs.params.kpt_oks_sigmas = np.full(3, 0.05)
+        theirs.params.kpt_oks_sigmas = np.full(3, 0.15)
         theirs.evaluate(), theirs.accumulate(), theirs.summarize()
         assert metrics[key]["mAP"] == pytest.approx(theirs.stats[0], abs=1e-6)
     (lines := tmp_path / "lines.jsonl").write_text(

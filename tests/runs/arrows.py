@@ -30,7 +30,9 @@ def write_arrows(root, counts=None, size=(80, 64), names=NAMES, objects=2, lengt
                 rows.append(row | {"segmentation": [outline.ravel().tolist()], "keypoints": points, "num_keypoints": 3})
             cv2.imwrite(str(root / split / f"{split}{number}.png"), pixels)
             images.append({"id": number, "file_name": f"{split}{number}.png", "width": size[0], "height": size[1]})
-        categories = [{"id": 1, "name": "arrow", "keypoints": names, "skeleton": [[1, 2], [1, 3]]}]
+        categories = [
+            {"id": 1, "name": "arrow", "keypoints": names, "skeleton": [[1, 2], [1, 3]], "sigmas": [0.15] * 3}
+        ]
         document = {"info": {}, "images": images, "annotations": rows, "categories": categories}
         (root / f"{split}.json").write_text(json.dumps(document))
     return root

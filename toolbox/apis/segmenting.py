@@ -36,7 +36,7 @@ WHOLE_UP_TO = 1536
 BOXES_AT_ONCE = 16
 
 
-def segment_dataset(path: Path, out: Path, model: str, device: str | None) -> dict[str, Annotations]:
+def segment_dataset(path: Path, out: str | os.PathLike[str], model: str, device: str | None) -> dict[str, Annotations]:
     """Each image's masks wait in the cache until all are written, so a run that is stopped goes on where it was."""
     if find_spec("transformers") is None:
         raise InputError("SAM 2 needs another package. Run `pip install transformers`; the `sam` extra has it.")
@@ -83,7 +83,8 @@ class Segmenter:
         key = repr((self.model, path, status.st_size, status.st_mtime_ns, corners.tolist(), levels))
         file = self.folder / f"{storage.cache_folder('', key).name}.json"
         if not file.exists():
-            image, found = read_image(path, levels), {}
+            image = read_image(path, levels)
+            found: dict[int, Mask] = {}
             for window, members in _windows(corners, image.shape[1::-1]):
                 found |= dict(zip(members.tolist(), self._masks(image, window, corners[members]), strict=True))
             file.parent.mkdir(parents=True, exist_ok=True)
@@ -123,7 +124,7 @@ class Segmenter:
         transformers.logging.set_verbosity_error()
         transformers.logging.disable_progress_bar()
         try:
-            network, report = transformers.Sam2Model.from_pretrained(
+            loaded: Any = transformers.Sam2Model.from_pretrained(
                 self.model, use_safetensors=True, output_loading_info=True
             )
         except Exception as error:
@@ -131,6 +132,7 @@ class Segmenter:
                 f"{self.model}: it cannot be loaded ({one_line(error)[:200]}). Check the name and the network, or"
                 " download it and give --model the folder."
             ) from error
+        network, report = loaded
         if report["missing_keys"]:
             raise InputError(f"{self.model}: these are not the weights of SAM 2. Leave out --model.")
         return network.to(self.device).eval()

@@ -108,8 +108,8 @@ def read_prediction_file(
     kept = np.flatnonzero(labels != ABSENT)
     order, counts = kept[np.argsort(images[kept], kind="stable")], np.bincount(images[kept], minlength=len(truth))
     columns = (torch.from_numpy(each[order]).split(counts.tolist()) for each in (rows.boxes, rows.scores, labels))
-    fields = map(rows.fields.take, np.split(order, counts.cumsum()[:-1]))
-    detections = [Detections(*own) for own in zip(*columns, fields, strict=False)]
+    theirs = map(rows.fields.take, np.split(order, counts.cumsum()[:-1]))
+    detections = [Detections(*own) for own in zip(*columns, theirs, strict=False)]
 
     for image, record in records.items():
         if record.scoring_cap is not None:  # a prediction keeps every box, where `tbx test` scores the best ones

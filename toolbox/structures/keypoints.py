@@ -109,7 +109,7 @@ class Keypoints(Points):
     def draw(self, picture: np.ndarray, colours: Sequence[Colour]) -> None:
         """Each point has its own colour, and the edges that of the object."""
         radius, count = round(2 + max(picture.shape[:2]) / 400), self.values.shape[1]
-        hues = cv2.applyColorMap(np.linspace(20, 235, max(count, 1)).astype(np.uint8), cv2.COLORMAP_TURBO)
+        hues = cv2.applyColorMap(np.linspace(20, 235, max(count, 1)).astype(np.uint8)[:, None], cv2.COLORMAP_TURBO)
         for points, colour in zip(self._shown(), colours, strict=True):
             for a, b in self.skeleton.edges:
                 if a in points and b in points:

@@ -96,7 +96,7 @@ class Masks(Field):
         def alike(a: Mask, b: Mask) -> bool:
             left, top, right, bottom = a.window
             theirs = b.painted(translation(-left, -top), (right - left, bottom - top))
-            return np.count_nonzero(a.crop() != theirs) <= 2 + 0.02 * theirs.size
+            return int(np.count_nonzero(a.crop() != theirs)) <= 2 + 0.02 * theirs.size
 
         return torch.tensor(list(map(alike, self.values, other.values)), dtype=torch.bool)
 

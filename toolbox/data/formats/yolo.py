@@ -56,7 +56,7 @@ _FORM = "A line is 'class x y width height', or a class and the x and y of three
 
 @FORMATS.register_module(name="yolo")
 class Yolo(FilePerImage):
-    """YOLO boxes, oriented boxes, polygons and poses, in the layouts of Ultralytics, Darknet and the labelling tools."""
+    """YOLO boxes, oriented boxes, polygons and poses, in the layouts of Ultralytics, Darknet and labelling tools."""
 
     name = "yolo"
     suffix = ".txt"

@@ -71,7 +71,8 @@ class DetectionTask(Task):
 
     def _surveyed(self, request: Request) -> tuple[Survey, bool, str]:
         """With whether to learn angles, and an image of the usual size."""
-        data, validation = SurveyedData(request), DetectionDataset([], None, request.val_split)
+        data: DetectionDataset = SurveyedData(request)
+        validation = DetectionDataset([], None, request.val_split)
         try:
             data.open_for_training(validation)
         except InputError as error:
