@@ -49,7 +49,8 @@ class Environment:
                 logger.warning("SyncBN needs GPUs. Each process keeps its own batch statistics.")
             model = revert_sync_batchnorm(model)
         model.to(device)
-        if _gains_from_channels_last(device, only_predicts) if self.channels_last == "auto" else self.channels_last:
+        on_cpus = only_predicts or getattr(getattr(model, "backbone", None), "suits_channels_last", False)
+        if _gains_from_channels_last(device, on_cpus) if self.channels_last == "auto" else self.channels_last:
             for layer in model.modules():
                 if isinstance(layer, nn.Conv2d):
                     layer.to(memory_format=torch.channels_last)
@@ -90,9 +91,9 @@ def fastest_dtype(device: torch.device) -> str:
     return "bfloat16" if generation >= 8 else "float16" if generation == 7 else "float32"
 
 
-def _gains_from_channels_last(device: torch.device, only_predicts: bool) -> bool:
+def _gains_from_channels_last(device: torch.device, on_cpus: bool) -> bool:
     if device.type == "cpu":
-        return only_predicts and torch.backends.mkldnn.is_available()
+        return on_cpus and torch.backends.mkldnn.is_available()
     return fastest_dtype(device) != "float32"
 
 

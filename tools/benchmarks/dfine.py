@@ -5,6 +5,7 @@ import statistics
 import tempfile
 import time
 from collections.abc import Callable
+from functools import partial
 
 import torch
 import transformers
@@ -12,7 +13,7 @@ from torchvision.ops import box_convert
 
 from toolbox.apis.loading import restore_model
 from toolbox.apis.pretrained import read_any_checkpoint
-from toolbox.engine.hardware import keep_freed_memory
+from toolbox.engine.hardware import Environment, keep_freed_memory
 from toolbox.structures import Targets
 
 HGNET_B0 = {
@@ -51,14 +52,16 @@ def main() -> None:
         theirs.save_pretrained(folder)
         content = read_any_checkpoint(folder)
     ours = restore_model(content, content["config"], content["facts"], "D-FINE-N").train()
+    ours = Environment().place(ours, torch.device("cpu"))  # as a run does
 
     inputs, shape = torch.rand(args.images, 3, args.side, args.side), (args.images, args.objects)
     boxes = torch.cat([0.2 + 0.6 * torch.rand(*shape, 2), 0.05 + 0.3 * torch.rand(*shape, 2)], 2)
     classes = torch.randint(80, shape)
     labels = [{"class_labels": own, "boxes": each} for own, each in zip(classes, boxes, strict=True)]
     targets = Targets.pad(list(args.side * box_convert(boxes, "cxcywh", "xyxy")), list(classes))
+    laid_out = partial(inputs.contiguous, memory_format=ours.data_preprocessor.memory_format)
     steps = (
-        (ours, lambda: sum(ours(inputs, targets, mode="loss").values())),
+        (ours, lambda: sum(ours(laid_out(), targets, mode="loss").values())),
         (theirs, lambda: theirs(inputs, labels=labels).loss),
     )
     rounds = [[seconds(*step) for step in steps] for _ in range(1 + args.rounds)][1:]

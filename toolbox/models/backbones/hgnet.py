@@ -19,6 +19,8 @@ class ZeroPadded(nn.Module):
 class HGNetV2(TIMMBackbone):
     """timm's HGNetv2. Its stem pools over a border of zeros, as D-FINE's does, where timm's leaves the border out."""
 
+    suits_channels_last = True  # on a CPU too, where narrow and depthwise layers then need no reordering
+
     def __init__(
         self,
         size: Literal["b0", "b1", "b2", "b3", "b4", "b5", "b6"] = "b0",

@@ -75,6 +75,11 @@ def review(truth: Annotations, predictions: Sequence[Detections], samples: int, 
             [compare(truth, diagnosis, i, by_image[i].tolist()) for i in worst],
         ),
     ]
+    if truth.fields and predictions and predictions[0].fields:
+        filled = np.flatnonzero(truth.counts).tolist()
+        usual = [filled[i] for i in evenly_spread(len(filled), -(-samples // 2))]
+        examples = [compare(truth, diagnosis, i, by_image[i].tolist()) for i in usual]
+        sections.append(Section("Examples", f"with each object's {' and '.join(predictions[0].fields)}", examples))
     previews = (
         draw_comparison(truth, i, predictions[i].with_one_label(), score_thr)
         for i in evenly_spread(len(truth), samples)

@@ -226,15 +226,17 @@ def overlap_for(survey: Survey, zoom: float) -> int:
 
 
 def _flips(survey: Survey) -> tuple[list[str], str]:
+    may_have_up = survey.has_up or (survey.cover >= SPARSE and survey.turned <= TURNED)
     if survey.unpaired:
-        return [], "Nothing is flipped, since the labels do not say which keypoints a mirror swaps."
+        half_turn = [] if may_have_up or survey.sided or survey.ended else ["diagonal"]
+        return half_turn, "Nothing is mirrored, since the labels do not say which keypoints that would swap."
     if survey.sided:
         return [], f"Nothing is flipped, because of the classes {first_few(map(repr, survey.sided), 3)}."
     if survey.ended:
         return [
             "horizontal"
         ], f"Nothing is turned over, because of the classes {first_few(map(repr, survey.ended), 3)}."
-    if survey.has_up or (survey.cover >= SPARSE and survey.turned <= TURNED):
+    if may_have_up:
         return ["horizontal"], "The images may have a way up, so they are only mirrored."
     return ["horizontal", "vertical", "diagonal"], "The images have no way up, so any way will do."
 
