@@ -28,13 +28,14 @@ model = dict(
         num_denoising=40,
         # With no time to learn where things are in an image, boxes are relative to boxes.
         bbox_coder=dict(type="DeltaXYWHBBoxCoder"),
-        loss_cls=dict(type="MatchabilityAwareLoss"),
+        # Among so few queries background needs no fading, which would let a good fit outrank a sure object.
+        loss_cls=dict(type="CrossEntropyLoss", loss_weight=2.0),
         loss_bbox=dict(type="L1Loss", loss_weight=1.0),
     ),
     # In so short a run, queries do not quite learn to leave an object to one of them.
     test_cfg=dict(score_thr=0.01, nms=dict(iou_threshold=0.7)),
 )
-train_cfg = dict(max_iters=800, val_interval=400)
+train_cfg = dict(max_iters=720, val_interval=360)
 optim_wrapper = dict(
     optimizer=dict(type="Muon", lr=2e-3), paramwise_cfg=dict(custom_keys=dict(backbone=dict(lr_mult=1)))
 )

@@ -147,6 +147,9 @@ def test_the_published_detr_agrees_on_photographs(count, public_data):
         out = theirs(**processor(image, return_tensors="pt"))
         wanted = processor.post_process_object_detection(out, 0.1, [image.size[::-1]])[0]
         [found] = ours(file, score_thr=0.09)
+        if not len(found):
+            assert not len(wanted["boxes"])
+            continue
         boxes = wanted["boxes"].clamp(torch.zeros(4), torch.tensor(image.size * 2))
         gaps, nearest = torch.cdist(boxes, torch.as_tensor(found.boxes), p=float("inf")).min(1)
         assert (gaps < 0.1).all()

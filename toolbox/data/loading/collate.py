@@ -33,7 +33,10 @@ def collate_images(samples: Sequence[Sample], size: Size, targets: BatchTargets 
 
 
 def collate(samples: Sequence[Sample], size: Size, box_type: BoxType) -> Batch[Targets]:
-    """`collate_images` for detection: the samples' corners become boxes."""
+    """`collate_images` for detection: the samples' corners become boxes. Those of no area, which validation keeps, go."""
+    samples = [
+        s.keep_objects(has_area) if not (has_area := np.ptp(s.corners, axis=1).all(1)).all() else s for s in samples
+    ]
     boxes = [box_type.clip(box_type.from_corners(torch.tensor(s.corners)), s.size) for s in samples]
     fields = [sample.fields.typed() for sample in samples]
     targets = Targets.pad(
