@@ -1,7 +1,11 @@
 """One small run that learns both, through every command."""
 
 import json
+import os
+import subprocess
+import sys
 
+import cv2
 import numpy as np
 import pytest
 import torch
@@ -164,3 +168,18 @@ def test_a_recipe_mirrors_only_where_the_pairs_are_named(tmp_path, names, mirror
     data = write_arrows(tmp_path, names=names)
     plan = task_named("detection").plan(Request(str(data), None, None, 600, "speed", None, True, 100))
     assert ("horizontal" in repr(plan.config()["train_dataloader"])) == mirrors
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(("key", "options"), [("mask", []), ("outline", ["--tile", "1024"])])
+def test_a_thousand_masks_in_a_large_image_take_little_memory(run, arrows, tmp_path, key, options):
+    scene = np.full((4000, 4000, 3), 30, np.uint8)
+    scene[:1920, :1600] = np.tile(cv2.imread(str(arrows / "val/val2.png")), (30, 20, 1))
+    cv2.imwrite(str(tmp_path / "scene.png"), scene)
+    command = [sys.executable, "-m", "toolbox", "predict", run / "last.pth", tmp_path / "scene.png", *options]
+    command += ["--out", tmp_path / "out", "--score-thr", "0.2", "--cfg-options", "val_dataloader.dataset.pipeline=[]"]
+    _, status, usage = os.wait4(subprocess.Popen(command, stdout=subprocess.DEVNULL).pid, 0)
+    found = json.loads((tmp_path / "out/predictions.jsonl").read_text())["detections"]
+    print(f"{len(found)} masks in {usage.ru_maxrss / 2**20:.2f} GB")
+    assert status == 0 and len(found) >= 1000 and all(row[key] for row in found)
+    assert usage.ru_maxrss < 3e9 / 1024
