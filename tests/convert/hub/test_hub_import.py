@@ -37,6 +37,7 @@ def test_a_folder_predicts_as_its_import_does_and_follows_its_preprocessor(folde
     config = load_config(tmp_path / "out_config.py")
     assert config["model"]["data_preprocessor"] == {"mean": (127.5,) * 3, "std": (51.0,) * 3}
     assert config["val_dataloader"]["dataset"]["pipeline"][0]["scale"] == (160, 128)
+    assert config["train_dataloader"]["dataset"]["pipeline"][-1]["scale"] == (160, 128)
 
 
 def test_classes_keep_their_rows_by_name_and_a_rotated_model_starts_with_the_same_boxes(folder):
@@ -79,6 +80,8 @@ def test_a_recipe_is_fitted_around_it(folder, tmp_path, monkeypatch):
         ({"decoder_method": "discrete"}, "decoder_method = 'discrete'"),
         ({"decoder_layers": 2}, "does not fit config.json"),
         ({"id2label": {"7": "cat"}}, "id2label"),
+        ({"id2label": {"0": "cat"}}, "id2label"),
+        ({"id2label": None}, "id2label"),
         ({"backbone_config": {"stem_channels": [3, 5, 7]}}, "cannot be imported"),
         ("{", "config.json: it cannot be read"),
     ],

@@ -191,3 +191,11 @@ def test_a_key_of_a_strangers_checkpoint_stays_text(tmp_path):
     plan = tuned("fcos_lite", PHOTOS, options={"model.head": {"a=exit(), b": float("inf")}})
     (tmp_path / "fitted.py").write_text(plan.text())
     assert load_config(tmp_path / "fitted.py")["model"]["head"]["a=exit(), b"] == float("inf")
+
+
+def test_what_an_earlier_fit_chose_for_other_data_does_not_bind_the_next():
+    earlier = {"model.head.max_queries": 114, "model.backbone.frozen_stages": 4}
+    config = tuned("detr_r50_coco", replace(PHOTOS, fields=("mask",)), options=earlier, on_cpu=False).config()
+    head, backbone = (config["model"][part] for part in ("head", "backbone"))
+    assert (head["max_queries"], backbone["frozen_stages"], backbone["out_indices"]) == (None, 1, (1, 3))
+    assert config["val_dataloader"]["batch_size"] == 1

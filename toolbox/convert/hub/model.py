@@ -12,6 +12,7 @@ from toolbox.config import load_config
 from toolbox.convert.hub import files, names, settings
 from toolbox.convert.imported import Imported
 from toolbox.convert.mmdet.class_names import COCO
+from toolbox.data.limits import MAX_CLASSES
 from toolbox.engine.builder import Builder
 from toolbox.engine.weights import misfits
 from toolbox.errors import InputError, first_few, one_line
@@ -37,7 +38,8 @@ def import_from_hub(source: Location) -> Imported:
         tensors, preprocessor = files.read_tensors(source), files.read_settings(source, files.PREPROCESSOR)
         keys = settings.model_keys(stored, tensors) | settings.image_keys(preprocessor, kind)
         # `transformers` leaves out the labels of a model that has its default two.
-        labels = {int(row): str(name) for row, name in (stored.get("id2label") or {0: "LABEL_0", 1: "LABEL_1"}).items()}
+        unnamed = {row: f"LABEL_{row}" for row in range(min(stored.get("num_labels", 2), MAX_CLASSES))}
+        labels = {int(row): str(name) for row, name in (stored.get("id2label") or unnamed).items()}
     except (AttributeError, LookupError, TypeError, ValueError, ZeroDivisionError) as error:
         raise InputError(
             f"{source}: its settings are of a model that cannot be imported ({one_line(error)}). Name a DETR on a"
@@ -54,7 +56,7 @@ def import_from_hub(source: Location) -> Imported:
         model = Builder(config).model({"classes": classes})
     own, weights = model.state_dict(), names.renamed(tensors, kind)
     weights = _with_tied_layers(weights, own) | {name: own[name] for name in own if name.endswith("batches_tracked")}
-    weights = _with_rows(weights, model.per_class_weights(), rows, source)
+    weights = _with_rows(weights, model.per_class_weights(), rows, sorted(labels), source)
     own.pop("data_preprocessor.defaults", None)
     if wrong := [name for kind in misfits(weights, own) for name in kind]:
         raise InputError(
@@ -70,12 +72,15 @@ def _with_tied_layers(weights: dict[str, Tensor], own: Mapping[str, Any]) -> dic
     return {name: weights[first].clone() for name, first in firsts.items() if first in weights} | weights
 
 
-def _with_rows(weights: dict[str, Tensor], layers: list[str], rows: list[int], source: Location) -> dict[str, Tensor]:
+def _with_rows(
+    weights: dict[str, Tensor], layers: list[str], rows: list[int], listed: list[int], source: Location
+) -> dict[str, Tensor]:
     """Only the `rows` that are classes. DETR's last is "no object", and the denoising embedding's is padding."""
     weights = dict(weights)
     for name in filter(weights.__contains__, layers):
         is_softmax = name.rpartition(".")[0] == "head.class_embed"
-        if not rows or rows[0] < 0 or rows[-1] >= len(weights[name]) - is_softmax:
+        count = len(weights[name]) - is_softmax
+        if not rows or listed[0] < 0 or listed[-1] >= count or ("class_embed" in name and listed[-1] < count - 1):
             raise InputError(f"{source}: id2label in {files.CONFIG} does not fit the model's classes. Mend it.")
         if is_softmax:
             weights[name.replace("class_embed", "no_object")] = weights[name][-1:].clone()

@@ -46,6 +46,19 @@ HGNETS = {
     (64, 128): "b5",
     (96, 192): "b6",
 }
+# The backbone's share of the rate, where it is larger than that of the recipe.
+BACKBONE_RATES = {
+    34: 0.5,
+    50: 0.1,
+    101: 0.01,
+    152: 0.01,
+    "b1": 0.1,
+    "b2": 0.1,
+    "b3": 0.1,
+    "b4": 0.05,
+    "b5": 0.01,
+    "b6": 0.01,
+}
 
 
 def recipe_for(config: Mapping[str, Any], source: str) -> str:
@@ -107,7 +120,9 @@ def model_keys(config: Mapping[str, Any], weights: Mapping[str, Tensor]) -> dict
             raise ValueError("its `up` is not 0.5")
     else:
         ours |= {"depth": _resnet_depth(backbone), "base_channels": backbone.get("embedding_size", 64)}
-    return {"model.backbone": ours, "model.neck": neck, "model.head": head}
+    share = BACKBONE_RATES.get(ours.get("size") or ours["depth"])
+    rates = {"optim_wrapper.paramwise_cfg.custom_keys.backbone.lr_mult": share} if share else {}
+    return {"model.backbone": ours, "model.neck": neck, "model.head": head, **rates}
 
 
 def image_keys(preprocessor: Mapping[str, Any], kind: str) -> dict[str, Any]:
@@ -119,6 +134,8 @@ def image_keys(preprocessor: Mapping[str, Any], kind: str) -> dict[str, Any]:
     if size.get("width"):
         resize |= {"scale": (size["width"], size["height"]), "keep_ratio": False}
     elif size.get("max_width"):
+        if size["max_width"] != size["max_height"]:
+            raise ValueError("its `max_width` and `max_height` differ")
         resize |= {"scale": (size["max_width"], size["max_height"]), "round_down": True}
     else:
         resize |= {"scale": (size.get("longest_edge") or 10**5, size["shortest_edge"]), "round_down": True}
@@ -133,7 +150,10 @@ def image_keys(preprocessor: Mapping[str, Any], kind: str) -> dict[str, Any]:
     mean, std = get("image_mean", (0.485, 0.456, 0.406)), get("image_std", (0.229, 0.224, 0.225))
     mean, std = (mean, std) if get("do_normalize", is_detr) else ((0, 0, 0), (1, 1, 1))
     colours = {name: tuple(round(unit * each, 4) for each in values) for name, values in (("mean", mean), ("std", std))}
-    return {"val_dataloader.dataset.pipeline": pipeline, "model.data_preprocessor": colours}
+    keys = {"val_dataloader.dataset.pipeline": pipeline, "model.data_preprocessor": colours}
+    if is_detr or size == {"width": 640, "height": 640}:  # as the recipes train
+        return keys
+    return keys | {"train_dataloader.dataset": {"pipeline": [{"type": "RandomFlip"}, *pipeline], "final_stage": None}}
 
 
 def _resnet_depth(backbone: Mapping[str, Any]) -> int:

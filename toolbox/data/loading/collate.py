@@ -33,7 +33,7 @@ def collate_images(samples: Sequence[Sample], size: Size, targets: BatchTargets 
 
 
 def collate(samples: Sequence[Sample], size: Size, box_type: BoxType) -> Batch[Targets]:
-    """`collate_images` for detection: the samples' corners become boxes. Those of no area, which validation keeps, go."""
+    """`collate_images` for detection: corners become boxes. Those of no area, which validation keeps, go."""
     samples = [
         s.keep_objects(has_area) if not (has_area := np.ptp(s.corners, axis=1).all(1)).all() else s for s in samples
     ]

@@ -2,6 +2,7 @@
 
 from toolbox.config.overrides import value_at
 from toolbox.errors import InputError
+from toolbox.models.heads import DETRHead
 from toolbox.models.heads.queries import QueryHead
 from toolbox.registry import HEADS
 from toolbox.tasks.detection import rules
@@ -32,13 +33,22 @@ def plan_fine_tuning(survey: Survey, request: Request, start: Start, rotated: bo
         if request.learn:
             raise InputError(f"{start.source}: it is built for {kind} boxes. Leave out --task, or --load-from.")
         plan.reason += f" It is built for {kind} boxes, so it learns those, although {survey.turned:.0%} are turned."
+    if value_at(model, "head.max_queries"):
+        plan.choose("That bound was for other data.", {"model.head.max_queries": None})
     if has_queries:
         rates = {f"head.{layer}.": {"lr_mult": CLASS_RATE} for layer in head.class_layers if layer != "denoising"}
         own = value_at(start.config, "optim_wrapper.paramwise_cfg.custom_keys") or {}
         if plan.config()["optim_wrapper"]["optimizer"]["lr"] * CLASS_RATE < 5e-3:
-            plan.choose("New classes start from nothing.", {"optim_wrapper.paramwise_cfg.custom_keys": own | rates})
-    if request.on_cpu and request.work < 10 * rules.USUAL_WORK and (value_at(model, "backbone.depth") or 0) >= 50:
+            plan.choose("Any new class starts from nothing.", {"optim_wrapper.paramwise_cfg.custom_keys": own | rates})
+    is_deep = (
+        str(value_at(model, "backbone.type")).startswith("ResNet") and (value_at(model, "backbone.depth") or 0) >= 50
+    )
+    if is_deep and request.on_cpu and request.work < 10 * rules.USUAL_WORK:
         plan.choose("There is no time to train so deep a backbone.", {"model.backbone.frozen_stages": 4})
+    elif is_deep and value_at(model, "backbone.frozen_stages") == 4:
+        plan.choose("Now there is time to train the backbone.", {"model.backbone.frozen_stages": 1})
+    if survey.fields and head is DETRHead and not model.get("fields") and not model.get("neck") and is_deep:
+        plan.choose("Masks and keypoints need a finer map than DETR reads.", {"model.backbone.out_indices": (1, 3)})
     rules.repeat_rare_classes(plan, survey)
     for name in (model.get("fields") or {}).keys() & rules.BRANCHES.keys() - set(survey.fields):
         plan.choose(f"No {name} is to be learnt.", {f"model.fields.{name}": None})
