@@ -11,7 +11,7 @@ import toolbox
 from toolbox.apis import fitting
 from toolbox.config import load_config
 from toolbox.engine import hardware
-from toolbox.engine.costs import Costs
+from toolbox.engine.costs import Costs, balanced
 from toolbox.errors import InputError
 from toolbox.tasks.plans import Plan
 
@@ -117,3 +117,10 @@ def test_a_containers_limit_bounds_the_memory(tmp_path, monkeypatch, limit, hold
     (tmp_path / "limit").write_text(limit)
     monkeypatch.setattr(hardware, "MEMORY_LIMITS", [tmp_path / "limit", tmp_path / "absent"])
     assert (hardware.memory_bytes() == 2**20) == holds
+
+
+def test_the_few_batches_that_are_timed_are_of_the_mean_size():
+    pixels = [49, 49, 49, 100, 72, 100, 72, 49, 100, 72, 100, 72]
+    order = balanced(pixels)
+    assert sorted(order) == list(range(12))
+    assert sum(pixels[at] for at in order[:3]) / 3 == pytest.approx(sum(pixels) / 12, rel=0.03)

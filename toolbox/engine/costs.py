@@ -1,8 +1,9 @@
 """How long a config's work takes on the device at hand."""
 
+import math
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
@@ -70,14 +71,15 @@ def measure_costs(builder: Builder, device: torch.device, seconds: float) -> Cos
 
         step(0)  # kernels compile, and the optimizer takes its memory
         start = time.perf_counter() - started
+        order = [1 + at for at in balanced([math.prod(batches.size(1 + at)) for at in range(MOST_BATCHES)])]
         half = TIMED_SECONDS * max(seconds / 250, 1) / 2
         first: list[float] = []
         while len(first) < LEAST_BATCHES or (4 * sum(first) < half and len(first) < MOST_BATCHES):
-            first.append(step(len(first) + 1))
+            first.append(step(order[len(first)]))
         # Not straight after their first time, when the processor would still hold them.
         again: list[float] = []
         while len(again) < len(first) or (sum(again) < half and len(again) < MOST_BATCHES):
-            again.append(step(len(again) % len(first) + 1))
+            again.append(step(order[len(again) % len(first)]))
         with torch.no_grad(), closing(scorer.sweep.batches(model.eval())) as validation:
             score, some = scorer.sweep.step(model, with_losses=True), list(islice(validation, 2))
             start += _seconds(partial(score, some[0][1]), device)  # more kernels compile
@@ -86,6 +88,16 @@ def measure_costs(builder: Builder, device: torch.device, seconds: float) -> Cos
     usual, gap = statistics.fmean(again), statistics.median(a - b for a, b in zip(first, again, strict=False))
     first_sight = gap / stream.batch_size if gap > 0.2 * usual else 0.0
     return Costs(start, WITH_HOOKS * usual, first_sight, prediction, repeated, len(dataset), len(scorer.dataset))
+
+
+def balanced(pixels: Sequence[int]) -> list[int]:
+    """Positions, in an order whose every beginning has about the mean size. Few batches are timed, and sizes vary."""
+    mean, excess, waiting, order = statistics.fmean(pixels), 0.0, set(range(len(pixels))), []
+    while waiting:
+        order.append(min(waiting, key=lambda at: (abs(excess + pixels[at] - mean), at)))
+        waiting.remove(order[-1])
+        excess += pixels[order[-1]] - mean
+    return order
 
 
 def prediction_seconds(builder: Builder, device: torch.device, image: str) -> float:
