@@ -24,7 +24,7 @@ from toolbox.tasks import task_named
 
 TIMED_SECONDS = 3.0  # in each 250 s of a run, since speed comes and goes
 LEAST_BATCHES, MOST_BATCHES = 3, 48
-WITH_HOOKS = 1.06  # times a bare step
+WITH_HOOKS = 1.1  # times a bare step
 
 
 @dataclass(frozen=True)
@@ -58,8 +58,8 @@ def measure_costs(builder: Builder, device: torch.device, seconds: float) -> Cos
             TrainBatches(dataset, stream, shares, model.size_divisor),
             StepProfiler(model, optimizer, shares),
         )
-        # On a CPU a worker takes its time from the network's cores. Beside a GPU, workers must only keep up.
-        count, threads = workers.count(device), torch.get_num_threads()
+        # On a CPU a worker takes a core, for which the other threads wait. Beside a GPU, workers must only keep up.
+        count = workers.count(device)
 
         def step(iteration: int) -> float:
             begun = time.perf_counter()
@@ -67,7 +67,7 @@ def measure_costs(builder: Builder, device: torch.device, seconds: float) -> Cos
             loading, network = time.perf_counter() - begun, _seconds(lambda: profiler.step(loaded), device)
             if not count:
                 return network + loading
-            return max(network + loading / threads * (device.type == "cpu"), loading / count)
+            return max(network + loading / count * (device.type == "cpu"), loading / count)
 
         step(0)  # kernels compile, and the optimizer takes its memory
         start = time.perf_counter() - started
