@@ -9,6 +9,7 @@ mask = dict(
     channels=256,
     norm_cfg=None,
     class_agnostic=False,
+    dice_weight=0,
     num_samples=128,
 )
 model = dict(type="MaskRCNN", fields=dict(mask=mask))

@@ -199,3 +199,7 @@ def test_what_an_earlier_fit_chose_for_other_data_does_not_bind_the_next():
     head, backbone = (config["model"][part] for part in ("head", "backbone"))
     assert (head["max_queries"], backbone["frozen_stages"], backbone["out_indices"]) == (None, 1, (1, 3))
     assert config["val_dataloader"]["batch_size"] == 1
+    assert config["optim_wrapper"]["paramwise_cfg"]["custom_keys"]["fields.mask."] == {"lr_mult": 20}
+    boxes_again = plan_fine_tuning(PHOTOS, ASKED, Start("start.pth", config), False).config()
+    assert "fields.mask." not in boxes_again["optim_wrapper"]["paramwise_cfg"]["custom_keys"]
+    assert boxes_again["model"]["fields"] == {"mask": None}

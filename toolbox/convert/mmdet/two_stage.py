@@ -67,6 +67,7 @@ def _mask_branch(head: Options, extractor: dict[str, Any], positives: int) -> di
         "channels": head.take("conv_out_channels", 256),
         **head.carry(num_convs=4, norm_cfg=None, class_agnostic=False),
         "num_samples": positives,
+        "dice_weight": 0,
         "loss_mask": {"type": "CrossEntropyLoss", **loss.carry("loss_weight")},
     }
     return lean(FIELD_BRANCHES, spec)

@@ -1,6 +1,6 @@
 """A recipe around a detector that has been trained: `--load-from` with no config."""
 
-from toolbox.config.overrides import value_at
+from toolbox.config.overrides import DELETE, value_at
 from toolbox.errors import InputError
 from toolbox.models.heads import DETRHead
 from toolbox.models.heads.queries import QueryHead
@@ -10,6 +10,7 @@ from toolbox.tasks.detection.survey import Survey
 from toolbox.tasks.plans import Plan, Request, Start
 
 CLASS_RATE = 20  # times that of the rest
+BRANCH_RATE = 1e-3  # the least for a branch that is new
 MORE_PIXELS = 1.25  # along a side than a new model gets, since it has learnt from larger objects
 WINDOW = 640  # pixels
 
@@ -52,7 +53,16 @@ def plan_fine_tuning(survey: Survey, request: Request, start: Start, rotated: bo
     rules.repeat_rare_classes(plan, survey)
     for name in (model.get("fields") or {}).keys() & rules.BRANCHES.keys() - set(survey.fields):
         plan.choose(f"No {name} is to be learnt.", {f"model.fields.{name}": None})
+        rates = value_at(plan.config(), "optim_wrapper.paramwise_cfg.custom_keys") or {}
+        if rates.pop(f"fields.{name}.", None):
+            plan.choose("Nor has it a rate.", {"optim_wrapper.paramwise_cfg.custom_keys": rates | {DELETE: True}})
     rules.learn_fields(plan, survey, request)
+    wrapper = plan.config()["optim_wrapper"]
+    if (times := round(BRANCH_RATE / wrapper["optimizer"]["lr"])) > 1:
+        for name in sorted(set(survey.fields) - {name for name, own in (model.get("fields") or {}).items() if own}):
+            rates = {f"fields.{name}.": {"lr_mult": times}}
+            known = value_at(plan.config(), "optim_wrapper.paramwise_cfg.custom_keys") or {}
+            plan.choose("That branch starts from nothing.", {"optim_wrapper.paramwise_cfg.custom_keys": known | rates})
 
     if value_at(model, "backbone.cache_mb") and request.on_cpu and rules.cached_views(plan, survey, request, plenty):
         return plan

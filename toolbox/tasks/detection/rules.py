@@ -28,7 +28,11 @@ ROTATED_HEAD = {
     "model.head.bbox_coder": {"type": "ElongationCoder"},
     "model.head.loss_bbox": {"type": "KLDLoss", "sqrt": True, "loss_weight": 3.0},
 }
-BRANCHES = {"mask": ("MaskBranch", "masks"), "keypoints": ("KeypointBranch", "keypoints")}
+BRANCHES: dict[str, dict[str, Any]] = {
+    # Objects of several classes share a box's area, and thin ones need a map as fine as the grid.
+    "mask": {"type": "MaskBranch", "class_agnostic": False, "roi_extractor": {"finest_scale": 112}},
+    "keypoints": {"type": "KeypointBranch"},
+}
 TRAINING, VALIDATION = "train_dataloader.dataset", "val_dataloader.dataset"
 
 
@@ -66,10 +70,9 @@ def learn_fields(plan: Plan, survey: Survey, request: Request) -> None:
     branch = {"num_samples": int(np.clip(2 * survey.objects / survey.images, 8, 16 if request.on_cpu else 64))}
     branch |= {} if request.on_cpu or request.prefer == "speed" else {"channels": 128, "num_convs": 4}
     for name in survey.fields:
-        kind, plural = BRANCHES[name]
         if not value_at(plan.config(), f"model.fields.{name}"):
-            reason = f"The labels have {plural}, so a branch learns them. --task boxes leaves it out."
-            plan.choose(reason, {f"model.fields.{name}": {"type": kind, **branch}})
+            reason = f"The labels give each object its {name}, which a branch learns. --task boxes leaves it out."
+            plan.choose(reason, {f"model.fields.{name}": BRANCHES[name] | branch})
 
 
 def repeat_rare_classes(plan: Plan, survey: Survey) -> None:
