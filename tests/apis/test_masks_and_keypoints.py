@@ -44,7 +44,7 @@ def run(arrows, tmp_path_factory):
 
 def test_it_learns_them_and_every_way_of_scoring_agrees(tbx, run, arrows, tmp_path):
     metrics = json.loads(tbx("test", run / "last.pth", "--json", "--out", tmp_path / "out")[1])
-    assert metrics["masks"]["AP50"] > 0.5 and metrics["keypoints"]["AP50"] > 0.1
+    assert metrics["masks"]["AP50"] > 0.5 and metrics["keypoints"]["AP50"] > 0.5
     truth = COCO(arrows / "val.json")
     for kind, key in (("segm", "masks"), ("keypoints", "keypoints")):
         theirs = COCOeval(truth, truth.loadRes(str(tmp_path / "out/results.json")), kind)
@@ -173,8 +173,7 @@ def test_a_recipe_mirrors_only_where_the_pairs_are_named(tmp_path, names, mirror
 @pytest.mark.long
 @pytest.mark.parametrize(("key", "options"), [("mask", []), ("outline", ["--tile", "1024"])])
 def test_a_thousand_masks_in_a_large_image_take_little_memory(run, arrows, tmp_path, key, options):
-    scene = np.full((4000, 4000, 3), 30, np.uint8)
-    scene[:1920, :1600] = np.tile(cv2.imread(str(arrows / "val/val2.png")), (30, 20, 1))
+    scene = np.tile(cv2.imread(str(arrows / "val/val2.png")), (63, 50, 1))[:4000]
     cv2.imwrite(str(tmp_path / "scene.png"), scene)
     command = [sys.executable, "-m", "toolbox", "predict", run / "last.pth", tmp_path / "scene.png", *options]
     command += ["--out", tmp_path / "out", "--score-thr", "0.2", "--cfg-options", "val_dataloader.dataset.pipeline=[]"]

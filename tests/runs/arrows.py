@@ -1,4 +1,4 @@
-"""Arrows at any angle: each has a mask, a rotated box and three keypoints."""
+"""Arrows that point roughly up: each has a mask, a rotated box and three keypoints."""
 
 import json
 
@@ -17,7 +17,7 @@ def write_arrows(root, counts=None, size=(80, 64), names=NAMES, objects=2, lengt
         for number in range(1, count + 1):
             pixels = rng.integers(0, 60, (size[1], size[0], 3), np.uint8)
             for slot in range(objects if number > 1 else 0):
-                angle, reach = rng.uniform(0, 2 * np.pi), rng.uniform(*length)
+                angle, reach = rng.uniform(-2.2, -0.9), rng.uniform(*length)
                 turn = reach * np.array([[np.cos(angle), np.sin(angle)], [-np.sin(angle), np.cos(angle)]])
                 centre = (slot + 0.5) / objects * size[0], rng.uniform(0.3, 0.7) * size[1]
                 outline = ARROW @ turn + centre

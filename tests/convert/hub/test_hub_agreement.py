@@ -80,7 +80,7 @@ def test_the_losses_agree_without_denoising(shape, tmp_path):
     if out.edges is not None:  # their D-FINE has no union of matches, and no loss on its last layer but one
         ours.head.union_matches, kept = False, [0, 1, 2, 4]
         out = out._replace(logits=out.logits[:, kept], boxes=out.boxes[:, kept], edges=out.edges[:, [0, 2]])
-    losses = ours.loss(out, targets(192, 160))
+    losses = ours.head.loss(out, targets(192, 160))
     for name, other in {"loss_cls": "loss_vfl", "loss_bbox": "loss_bbox", "loss_iou": "loss_giou"}.items():
         total = sum(value for key, value in wanted.items() if key.startswith(other))
         assert float(losses[name]) == pytest.approx(float(total), rel=0.01), name
@@ -115,7 +115,7 @@ def test_a_small_detr_agrees_in_outputs_and_losses(tmp_path):
     ours, inputs = imported(tmp_path), images(2, 150, 100)
     out, wanted = ours(inputs), theirs(inputs, labels=OBJECTS)
     torch.testing.assert_close(out.logits[:, -1], wanted.logits, atol=1e-3, rtol=0)
-    losses = ours.loss(out._replace(logits=out.logits[:, -1:], boxes=out.boxes[:, -1:]), targets(150, 100))
+    losses = ours.head.loss(out._replace(logits=out.logits[:, -1:], boxes=out.boxes[:, -1:]), targets(150, 100))
     weighted = [wanted.loss_dict["loss_ce"], 5 * wanted.loss_dict["loss_bbox"], 2 * wanted.loss_dict["loss_giou"]]
     assert list(map(float, losses.values())) == pytest.approx(list(map(float, weighted)), rel=1e-3)
 
