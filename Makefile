@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: help install demo test test-long lint site surface agreement bench
+.PHONY: help install demo test test-long gpu-check lint site surface agreement bench
 
 help: ## List these commands
 	@grep -h '^[a-z-]*:.*## ' $(MAKEFILE_LIST) | sed 's/:.*## /\t/'
@@ -16,6 +16,9 @@ test: .venv/installed-dev ## Run the tests; TOOLBOX_TEST_DATA adds those on publ
 
 test-long: .venv/installed-dev ## Run the slow tests: many kills, flat memory, every export
 	$(BIN)/pytest -m long -s $(ARGS)
+
+gpu-check: .venv/installed ## Check and time the operators, every family and resuming on the best device
+	$(BIN)/python -m tools.gpu_check $(ARGS)
 
 agreement: .venv/installed-dev ## Compare imported models with MMDetection and MMRotate, installed in PEER=FOLDER
 	$(BIN)/python -m tools.agreement $(PEER) $(ARGS)

@@ -71,7 +71,7 @@ def measure_costs(builder: Builder, device: torch.device, seconds: float) -> Cos
 
         step(0)  # kernels compile, and the optimizer takes its memory
         start = time.perf_counter() - started
-        order = [1 + at for at in balanced([math.prod(batches.size(1 + at)) for at in range(MOST_BATCHES)])]
+        order = [1 + at for at in balanced([math.prod(batches.size(stream[1 + at])) for at in range(MOST_BATCHES)])]
         half = TIMED_SECONDS * max(seconds / 250, 1) / 2
         first: list[float] = []
         while len(first) < LEAST_BATCHES or (4 * sum(first) < half and len(first) < MOST_BATCHES):

@@ -4,6 +4,7 @@ import ctypes
 import logging
 import os
 import platform
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
@@ -64,16 +65,18 @@ def compile_parts(model: nn.Module, options: bool | Spec) -> None:
         part.compile(**{"dynamic": True} | (options if isinstance(options, dict) else {}))
 
 
-def choose_device(name: str | torch.device | None) -> torch.device:
+def choose_device(name: str | torch.device | None, in_group: bool = False) -> torch.device:
     """The named device, or the best one present. Each process of a machine takes its own GPU."""
     present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
-    if name in (None, "auto"):
-        name = next(kind for kind, available in present.items() if available)
+    if is_free := name in (None, "auto"):
+        name = next(kind for kind, available in present.items() if available and not (in_group and kind == "mps"))
     kind, _, number = str(name).partition(":")
     if kind not in present or not (number or "0").isdecimal():
         raise InputError(f"--device: {name!r} is not a device. Use cpu, cuda, cuda:N or mps.")
     if not present[kind]:
         raise InputError(f"--device: PyTorch finds no {kind} device on this machine. Use --device cpu.")
+    if kind == "mps" and in_group:
+        raise InputError("--device: processes cannot train together on mps. Start one process, or use --device cpu.")
     if kind != "cuda":
         return torch.device(kind)
     count = torch.cuda.device_count()
@@ -82,7 +85,24 @@ def choose_device(name: str | torch.device | None) -> torch.device:
     if index >= count:
         raise InputError(f"--device: there is no GPU {index}; this machine has {count}. Start one process for each.")
     torch.cuda.set_device(index)
+    if problem := _lacking_kernels(index):
+        if not is_free:
+            raise InputError(f"--device: {problem}")
+        logger.warning("The CPU is used, since %s", problem)
+        return torch.device("cpu")
     return torch.device("cuda", index)
+
+
+def _lacking_kernels(index: int) -> str | None:
+    """A build of PyTorch sees GPUs that are older than any that it was compiled for."""
+    built = [int(match[0]) for name in torch.cuda.get_arch_list() if (match := re.search(r"(?<=^sm_)\d+", name))]
+    major, minor = torch.cuda.get_device_capability(index)
+    if not built or 10 * major + minor >= min(built):
+        return None
+    return (
+        f"PyTorch {torch.__version__} has no kernels for the {torch.cuda.get_device_name(index)} (sm_{major}{minor})."
+        " Install a build for an older CUDA, such as 12.6, from pytorch.org."
+    )
 
 
 def fastest_dtype(device: torch.device) -> str:
@@ -100,7 +120,7 @@ def _gains_from_channels_last(device: torch.device, on_cpus: bool) -> bool:
 def memory_bytes() -> int:
     """The machine's, or a container's share of it."""
     limits = [file.read_text().strip() for file in MEMORY_LIMITS if file.exists()]
-    return min(psutil.virtual_memory().total, *(int(limit) for limit in limits if limit.isdecimal()), 2**62)
+    return min([psutil.virtual_memory().total, *(int(limit) for limit in limits if limit.isdecimal())])
 
 
 def keep_freed_memory() -> None:

@@ -18,6 +18,11 @@ class BatchTargets(Protocol):
 T = TypeVar("T", bound=BatchTargets | None)
 
 
+def sent_to(device: torch.device | str, values: Tensor) -> Tensor:
+    """Without waiting, where that is safe. MPS would read the host's tensor later, when it may have been freed."""
+    return values.to(device, non_blocking=torch.device(device).type == "cuda")
+
+
 @dataclass(frozen=True)
 class Batch(Generic[T]):
     inputs: Tensor  # [B, H, W, 3], uint8 RGB, padded at the right and bottom
@@ -30,7 +35,7 @@ class Batch(Generic[T]):
         return len(self.original_sizes)
 
     def to(self, device: torch.device | str) -> "Batch":
-        return self._map(lambda values: values.to(device, non_blocking=True))
+        return self._map(lambda values: sent_to(device, values))
 
     def pin_memory(self) -> "Batch":
         return self._map(Tensor.pin_memory)

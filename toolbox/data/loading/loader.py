@@ -79,12 +79,13 @@ class TrainBatches:
         return self.stream.epoch_length
 
     def __getitem__(self, iteration: int) -> list[Batch]:
-        draws, size = self.stream[iteration], self.size(iteration)
+        draws = self.stream[iteration]
+        size = self.size(draws)
         return [self.dataset.batch([draws[slot] for slot in share.slots], size) for share in self.shares]
 
-    def size(self, iteration: int) -> tuple[int, int]:
+    def size(self, draws: Sequence[Draw]) -> tuple[int, int]:
         """Padding changes what group norm sees, so it follows the global batch and not this part of it."""
-        return padded_size(map(self.dataset.input_size, self.stream[iteration]), self.size_divisor)
+        return padded_size(map(self.dataset.input_size, draws), self.size_divisor)
 
 
 class TestBatches:

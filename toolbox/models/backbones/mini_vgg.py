@@ -9,6 +9,7 @@ from toolbox.arguments import Spec, require
 from toolbox.errors import InputError
 from toolbox.models.layers.conv import norm_layer
 from toolbox.registry import BACKBONES
+from toolbox.structures.batch import sent_to
 
 HEIGHT, STRIDE = 32, 4
 POOLS = ((2, 2), (2, 2), (1, 1), (2, 1), (1, 1), (2, 1), (1, 1))  # after each convolution: height and width
@@ -51,7 +52,7 @@ class MiniVGG(nn.Module):
             )
         ends = None
         if widths is not None and (torch.compiler.is_exporting() or widths.min() <= x.shape[3] - STRIDE):
-            ends = ((widths + STRIDE - 1) // STRIDE * STRIDE).to(x.device, non_blocking=True)
+            ends = sent_to(x.device, (widths + STRIDE - 1) // STRIDE * STRIDE)
         stride = 1
         for layer, (_, pool) in zip(self.layers, POOLS, strict=True):
             x, stride = layer(x), stride * pool

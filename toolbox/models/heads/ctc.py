@@ -14,6 +14,7 @@ from toolbox.models.heads.ctc_decoding import beam_search, best_path
 from toolbox.models.losses.ctc import text_costs
 from toolbox.registry import HEADS, LOSSES
 from toolbox.structures import Reading, TextTargets
+from toolbox.structures.batch import sent_to
 
 logger = logging.getLogger(__name__)
 
@@ -52,7 +53,7 @@ class CTCHead(nn.Module):
         valid, fits = torch.tensor(targets.valid), torch.tensor(targets.least_frames) <= out.frames
         for row in (~fits).nonzero().flatten().tolist():
             self._report(row, targets, int(out.frames[row]))
-        learned, too_long = torch.stack([valid & fits, valid & ~fits]).to(device, non_blocking=True)
+        learned, too_long = sent_to(device, torch.stack([valid & fits, valid & ~fits]))
         costs = self.loss_ctc(out.logits.float().log_softmax(2), out.frames, targets)
         count = share_of_total(learned.sum() + too_long.sum())
         return {"loss_ctc": (costs * learned).sum() / count, "too_long": too_long.sum() / count}

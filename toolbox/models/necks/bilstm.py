@@ -1,12 +1,14 @@
 """Context along a line of text, in both directions."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 
 import torch
 from torch import Tensor, nn
 
 from toolbox.arguments import require
 from toolbox.registry import NECKS
+from toolbox.structures.batch import sent_to
 
 
 @NECKS.register_module()
@@ -37,12 +39,19 @@ class BiLSTM(nn.Module):
         x = maps[-1].squeeze(2).permute(2, 0, 1).contiguous()  # [T, B, C]
         steps = torch.arange(x.shape[0])[:, None]
         # Reverses each row's own frames and leaves its padding last, where it cannot reach them.
-        mirror = torch.where(steps < lengths, lengths - 1 - steps, steps).to(x.device, non_blocking=True)[..., None]
+        mirror = sent_to(x.device, torch.where(steps < lengths, lengths - 1 - steps, steps))[..., None]
 
         def reverse(frames: Tensor) -> Tensor:
             return frames.gather(0, mirror.expand_as(frames))
 
-        for rightwards, leftwards in zip(self.rightwards, self.leftwards, strict=True):
-            x = self.dropout(x)
-            x = torch.cat([rightwards(x)[0], reverse(leftwards(reverse(x))[0])], 2)
+        # Under bfloat16, cuDNN would be given float16, whose small gradients vanish when the loss is not scaled.
+        kind = x.device.type
+        unscaled = (
+            kind != "meta" and torch.is_autocast_enabled(kind) and torch.get_autocast_dtype(kind) == torch.bfloat16
+        )
+        with torch.autocast(kind, enabled=False) if unscaled else nullcontext():
+            x = x.float() if unscaled else x
+            for rightwards, leftwards in zip(self.rightwards, self.leftwards, strict=True):
+                x = self.dropout(x)
+                x = torch.cat([rightwards(x)[0], reverse(leftwards(reverse(x))[0])], 2)
         return (x.permute(1, 2, 0).unsqueeze(2),)

@@ -73,7 +73,8 @@ class SingleRoIExtractor(nn.Module):
 
     def _pool(self, features: Tensor, rois: Tensor, stride: int) -> Tensor:
         owners, boxes = rois.split([1, rois.shape[1] - 1], 1)
-        if box_type_of(boxes) is HORIZONTAL and rois.device.type != "cpu":
+        # The repeatable form of torchvision's gives the empty RoIs of `pool_masked` gradients that are NaN.
+        if box_type_of(boxes) is HORIZONTAL and not (rois.is_cpu or torch.are_deterministic_algorithms_enabled()):
             from torchvision.ops import roi_align
 
             pooled = [roi_align(features, rois, s, 1 / stride, self.sampling_ratio, True) for s in self.output_sizes]
