@@ -3,8 +3,10 @@
 import logging
 import re
 import sys
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from operator import length_hint
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -13,6 +15,7 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger("toolbox")
 T = TypeVar("T")
+SILENCE = 15  # seconds
 
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
@@ -113,6 +116,14 @@ def progress_bar(**options: Any) -> "Progress":
 
 
 def with_progress(items: Iterable[T], description: str, total: int | None = None) -> Iterator[T]:
-    """`items`, under a bar that a terminal shows until they run out."""
-    with progress_bar(transient=True, disable=not sys.stderr.isatty()) as bar:
-        yield from bar.track(items, total, description=description)
+    """`items`, under a bar that a terminal shows until they run out. Elsewhere, long work logs a line now and then."""
+    if sys.stderr.isatty():
+        with progress_bar(transient=True) as bar:
+            yield from bar.track(items, total, description=description)
+        return
+    count, said = total or length_hint(items), time.monotonic()
+    for done, item in enumerate(items):
+        if time.monotonic() > said + SILENCE:
+            logger.info("%s: %s", description, f"{done:,} of {count:,}" if count else f"{done:,}")
+            said = time.monotonic()
+        yield item

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 import torch
 from convert.mmdet import foreign
@@ -24,6 +25,7 @@ from toolbox.structures import Classification, Detections, Reading
 from toolbox.tasks import task_named
 from toolbox.tasks.detection.exported import count_same
 
+FORBID = "import sys; sys.modules.update(dict.fromkeys(['toolbox', 'torch', 'cv2', 'onnx']))\n"
 QUICK = ("oriented_rcnn", "crnn", "gap_classifier")
 WITHOUT_LITE = {"detr": "detr_r50_coco", "rtdetr": "rtdetr_r18_coco"}
 FAMILIES = sorted({file.parent.name for file in shipped_configs().values()})
@@ -106,9 +108,13 @@ def test_fast_nms_is_exported_too(export):
     assert_agree(*export("yolov3", **{"model.test_cfg.nms.type": "fast_nms"}))
 
 
-def test_an_exported_file_is_tested_and_predicted_with_as_its_checkpoint_is(trained, scenes, tmp_path, tbx):
-    out = tmp_path / "model.onnx"
-    assert tbx("export", trained.checkpoint, out)[0] == 0
+@pytest.fixture(scope="module")
+def out(trained, tmp_path_factory):
+    toolbox.apis.exporting.export(trained.checkpoint, file := tmp_path_factory.mktemp("tiny") / "model.onnx")
+    return file
+
+
+def test_an_exported_file_is_tested_and_predicted_with_as_its_checkpoint_is(trained, out, scenes, tmp_path, tbx):
     scores = json.loads(tbx("test", out, "--json", "--report", tmp_path / "report.html")[1])
     assert scores["mAP"] == pytest.approx(trained.metrics["mAP"], abs=0.002)
     assert scores["mAP"] > 0
@@ -121,11 +127,57 @@ def test_an_exported_file_is_tested_and_predicted_with_as_its_checkpoint_is(trai
     assert status == 2 and "Give these settings to `tbx export`" in errors
 
 
-def test_the_guides_script_needs_nothing_of_ours(export, tmp_path):
-    checkpoint, out = export("oriented_rcnn")
+def test_the_five_lines_give_what_predict_gives_with_nothing_of_ours(trained, out, scenes, tmp_path):
     page = (Path(__file__).parents[2] / "docs/deployment.md").read_text()
-    forbid = "import sys; sys.modules.update(dict.fromkeys(['toolbox', 'torch', 'cv2', 'onnx']))\n"
-    script = forbid + re.search(r"```python\n(.*?)```", page, re.DOTALL)[1].replace("0.3", "0.0")
+    lines = re.search(r"```python\n(.*?)```", page, re.DOTALL)[1]
+    script = f"{FORBID}{lines}\nimport json; print(json.dumps([each[0].tolist() for each in (boxes, scores, labels)]))"
+    (tmp_path / "model.onnx").symlink_to(out)
+    predictor, total = toolbox.load(trained.checkpoint), 0
+    for file, size in zip(
+        sorted((scenes / "val").glob("*.*g")), [(80, 64), (50, 41), (131, 100), (1003, 777)], strict=False
+    ):
+        Image.open(file).resize(size).save(tmp_path / "photo.jpg")
+        printed = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path).splitlines()[-1]
+        (boxes, scores, labels), (expected,) = json.loads(printed), predictor(tmp_path / "photo.jpg")
+        assert np.reshape(boxes, (-1, 4)) == pytest.approx(expected.boxes, abs=1)
+        assert scores == pytest.approx(expected.scores, abs=0.01) and labels == expected.detections.labels.tolist()
+        total += len(expected)
+    assert total > 3
+
+
+def test_rotated_boxes_come_back_in_the_pixels_that_were_given(export):
+    checkpoint, out = export("oriented_rcnn")
+    (image,), session = probe_images([(400, 300)]), onnxruntime.InferenceSession(out)
+    image = image[::2, ::2].repeat(2, 0).repeat(2, 1)  # which every way of halving gives the same pixels for
+    boxes, scores, labels = session.run(None, {"images": image[None], "score_thr": np.array(0, np.float32)})
+    (expected,) = toolbox.load(checkpoint)(image, 0.0)
+    found = Detections(*(torch.tensor(each[0]) for each in (boxes, scores, labels)))
+    assert count_same(expected.detections, found) >= 0.95 * max(len(expected), len(found)) > 5
+    assert (boxes[..., 2] >= boxes[..., 3]).all() and np.abs(boxes[..., 4]).max() <= np.pi / 2
+
+
+def test_a_fixed_graph_runs_in_openvino_and_takes_8_bits(trained, scenes, tmp_path, tbx):
+    import openvino
+
+    out, image = tmp_path / "a.onnx", np.array(Image.open(sorted((scenes / "val").glob("*.*g"))[0]))
+    status, printed, errors = tbx(
+        "export", trained.checkpoint, out, "--fixed", "80x64", "--int8", "--max-loss", 0.05, "--json"
+    )
+    assert status == 0, errors
+    trade, graph = json.loads(printed), onnx.load(out).graph
+    assert trade["float"]["mAP"] == pytest.approx(trained.metrics["mAP"], abs=0.005)
+    assert trade["float"]["mAP"] - 0.05 <= trade["int8"]["mAP"] == toolbox.evaluate(out)["mAP"]
+    operators = {node.op_type for node in graph.node}
+    assert "QuantizeLinear" in operators and operators.isdisjoint({"Loop", "If", "NonMaxSuppression", "NonZero"})
+    assert all(side.dim_value for each in (*graph.input, *graph.output) for side in each.type.tensor_type.shape.dim)
+    theirs = openvino.Core().compile_model(out, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})(image[None])
+    (expected,) = toolbox.load(out)(image, 0.05)
+    assert theirs["scores"][0, 0] == pytest.approx(expected.scores[0], abs=0.03)
+
+
+def test_the_script_of_version_0_1_0_keeps_working(export, tmp_path):
+    checkpoint, out = export("oriented_rcnn")
+    script = FORBID + Path(__file__).with_name("script_of_0_1_0.txt").read_text().replace("0.3", "0.0")
     Image.fromarray(probe_images([(100, 75)])[0]).save(photo := tmp_path / "photo.png")
     lines = subprocess.check_output([sys.executable, "-c", script, out, photo], text=True).splitlines()
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import cv2
 import pytest
+from data.maps import write_scene
 from PIL import Image
 from runs import TINY
 
@@ -127,10 +128,16 @@ def test_the_examples_run(name, sandbox, trained, capsys):
     page = "".join(text for _, text in examples)
     if not re.search(r"work.dir.{1,2}work", page):
         toolbox.train(TINY, "path/to/dataset", "work")
+    if "site/" in page:
+        write_scene(Path("site"), size=(200, 150))
+        shutil.copy("site/scene.tif", "scene.tif")
+    for run in re.findall(r"work_dirs/[ab]\b", page):
+        shutil.copytree("work", run)
     if "reader/best.pth" in page:
         toolbox.train("crnn_lite", "plates", "reader")
         shutil.copy(trained.checkpoint, "plates/best.pth")
     names = {"__name__": "example", "toolbox": toolbox, "image": read_image("photo.jpg")}
+    names["detector"] = toolbox.load(trained.checkpoint)
     names["detect"] = lambda image: toolbox.load(trained.checkpoint)(image)[0].detections
     for language, text in examples:
         if language == "python":

@@ -57,14 +57,14 @@ class Evaluation:
             with naming_missing_plugins(checkpoint, source):
                 self.scorer, training = self._builder.scorer(), self._builder.training_dataset()
             with naming_other_tasks(self.scorer.dataset):
-                self._facts = self.scorer.dataset.open_for_testing(checkpoint["facts"], training)
+                self.facts = self.scorer.dataset.open_for_testing(checkpoint["facts"], training)
             self.scorer.fit_to_data()
             self._builder.environment.limit(self.device)
         return self._builder
 
     def __call__(self, checkpoint: Checkpoint, source: str) -> Scores:
         builder = self.open(checkpoint, source)
-        return self.scorer(restore_backend(checkpoint, builder.config, self._facts, source, self.device))
+        return self.scorer(restore_backend(checkpoint, builder.config, self.facts, source, self.device))
 
     def _settings(self, checkpoint: Checkpoint) -> dict[str, Any]:
         # The cap on samples keeps training quick. A test scores them all, unless it is told otherwise.

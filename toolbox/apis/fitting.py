@@ -5,6 +5,7 @@ import math
 import os
 import re
 import time
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Literal
@@ -51,6 +52,7 @@ def fit(
     load_from: Location | None = None,
     device: str | None = None,
     overrides: Spec | None = None,
+    bands: Sequence[int] | None = None,
 ) -> Path:
     """The config's file, in the cache. It is timed under the `overrides` that the run will lay over it."""
     seconds, place = seconds_in(time_limit or DEFAULT_TIME), choose_device(device)
@@ -59,6 +61,7 @@ def fit(
     path = storage.local_dataset(data)
     goal: Literal["accuracy", "speed"] = "speed" if prefer == "speed" else "accuracy"
     request = Request(storage.absolute(data), train_split, val_split, seconds, goal, task, place.type == "cpu", 0)
+    request = replace(request, bands=bands and list(bands))
     start = _start(load_from) if load_from else None
     started = time.perf_counter()  # after any download
     key = repr((request, start, __version__, str(place), torch.get_num_threads(), overrides or {}, _state(path)))

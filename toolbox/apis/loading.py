@@ -22,7 +22,8 @@ from toolbox.errors import InputError
 from toolbox.inference.images import Backend, Inference
 from toolbox.inference.predictor import Loaded, Predictor
 from toolbox.models import Model
-from toolbox.registry import ASSIGNERS, LOSSES, MODELS, UnknownTypeError
+from toolbox.models.base import build_model
+from toolbox.registry import ASSIGNERS, LOSSES, UnknownTypeError
 from toolbox.storage import Location
 from toolbox.tasks import task_named
 
@@ -83,7 +84,7 @@ def _without_unknown_training_parts(spec: Any) -> Any:
 def restore_backend(
     checkpoint: Checkpoint, config: Spec, facts: Facts, source: str, device: torch.device, only_predicts: bool = False
 ) -> Backend:
-    """`only_predicts` allows a faster layout, whose rounding is not that of the run's validation."""
+    """`only_predicts` allows folded norms and a faster layout, whose rounding is not that of the run's validation."""
     if "graph" not in checkpoint:
         environment = call_with(Environment, config["env_cfg"], "env_cfg")
         return environment.place(restore_model(checkpoint, config, facts, source), device, only_predicts).eval()
@@ -96,7 +97,7 @@ def restore_model(checkpoint: Checkpoint, config: Spec, facts: Facts, source: st
     try:
         # Building draws first weights, which must not disturb the caller's random numbers.
         with torch.random.fork_rng(devices=[]), naming_missing_plugins(checkpoint, source):
-            model = MODELS.build(config["model"], **facts)
+            model = build_model(config["model"], facts)
     except UnknownTypeError as error:
         imports = (config["custom_imports"] or {}).get("imports", [])
         names = shlex.join([imports] if isinstance(imports, str) else map(str, imports))

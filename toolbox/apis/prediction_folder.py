@@ -1,39 +1,84 @@
-"""What `tbx predict` leaves in `--out`: a picture or a video for each input, and predictions.jsonl."""
+"""What `tbx predict` leaves in `--out`: a picture or video for each input, predictions.jsonl, and what is asked for."""
 
+import csv
 import json
+import logging
 import os
 from collections.abc import Generator, Iterable, Iterator, Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing, suppress
 from itertools import chain, groupby
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from toolbox import storage
+from toolbox.data.formats.layers import require_pyogrio
+from toolbox.data.io.rasters import is_raster
+from toolbox.data.writers.conversion import file_name
 from toolbox.errors import InputError
 from toolbox.inference.sources import is_video
 from toolbox.visualization import save_picture
 from toolbox.visualization.film import Film
 
-LINES = "predictions.jsonl"
+logger = logging.getLogger(__name__)
+
+LINES, TABLE = "predictions.jsonl", "predictions.csv"
+
+
+class _NoMapError(Exception):
+    pass
 
 
 class PredictionFolder:
-    def __init__(self, out: str, files: Sequence[str]) -> None:
-        self._names = _picture_names(files, out)
-        self._outputs = storage.Outputs(out, [LINES, *self._names.values()], "predict", "--out")
+    def __init__(
+        self, out: str, files: Sequence[str], table: bool = False, crops: bool = False, geopackage: bool = False
+    ) -> None:
+        self._names, self._table, self._crops = _picture_names(files, out), table, crops
+        if geopackage:
+            require_pyogrio("--gpkg")
+        suffix = ".gpkg" if geopackage else ".geojson"
+        self._maps = {file: os.path.splitext(self._names[file])[0] + suffix for file in files if is_raster(file)}
+        names = [LINES, *[TABLE] * table, *self._names.values(), *self._maps.values()]
+        self._outputs = storage.Outputs(out, names, "predict", "--out")
+        self._crop_folders: dict[str, storage.Outputs] = {}
 
     def saving(self, results: Iterator[Any]) -> Generator[Any, None, None]:
         """Passes the results on. An earlier file stays until its successor is whole, and if there are no results."""
         if (first := next(results, None)) is None:
             return
-        with self._outputs.new(LINES) as path, path.open("w", encoding="utf-8") as lines:
+        with ExitStack() as stack:
+
+            def opened(name: str) -> IO[str]:
+                path = stack.enter_context(self._outputs.new(name))
+                return stack.enter_context(path.open("w", encoding="utf-8", errors="replace", newline=""))
+
+            lines, table = opened(LINES), _Table(opened(TABLE)) if self._table else None
             for file, own in groupby(chain([first], results), lambda result: result.origin.name):
                 for result in self._drawing(file, own):
                     print(json.dumps(result.to_dict()), file=lines)
+                    if table:
+                        table.add(result.to_rows())
                     yield result
+
+    def _save_parts(self, file: str, result: Any) -> None:
+        stem = os.path.splitext(self._names[file])[0] + ("" if result.frame is None else f"_{result.frame}")
+        for number, (label, picture) in enumerate(result.crops() if self._crops else (), 1):
+            if (folder := f"{self._outputs.folder}/crops/{file_name(label)}") not in self._crop_folders:
+                self._crop_folders[folder] = storage.Outputs(folder, [], "predict", "--out")
+            with self._crop_folders[folder].new(f"{stem}_{number}.png") as path:
+                save_picture(path, picture)
+        if (place := result.origin.georeference) and file in self._maps:
+            if place.resolution is None and self._maps[file].endswith(".geojson"):
+                logger.warning("%s: it has no CRS, so there is no GeoJSON. --gpkg keeps its own coordinates.", file)
+                return
+            with suppress(_NoMapError), self._outputs.new(self._maps[file]) as path:
+                if not result.write_map(path):
+                    raise _NoMapError
+                logger.info("The map layer is %s/%s", self._outputs.folder, self._maps[file])
 
     def _drawing(self, file: str, results: Iterable[Any]) -> Iterator[Any]:
         first = next(rest := iter(results))
+        if not is_video(file):
+            self._save_parts(file, first)
         with self._outputs.new(self._names[file]) as path:
             if not is_video(file):
                 picture = first.draw()
@@ -44,8 +89,27 @@ class PredictionFolder:
                 return
             with closing(Film(path, first.origin.rate)) as film:
                 for result in chain([first], rest):
+                    self._save_parts(file, result)
                     film.add(result.draw())
                     yield result
+
+
+class _Table:
+    def __init__(self, file: IO[str]) -> None:
+        self._file = file
+        self._writer: csv.DictWriter[str] | None = None
+
+    def add(self, rows: Sequence[dict[str, Any]]) -> None:
+        if rows and self._writer is None:
+            self._writer = csv.DictWriter(self._file, list({"image": 0, "frame": 0} | rows[0]), extrasaction="ignore")
+            self._writer.writeheader()
+        if self._writer:
+            self._writer.writerows({key: _no_formula(value) for key, value in row.items()} for row in rows)
+
+
+def _no_formula(value: Any) -> Any:
+    """A spreadsheet would run text that starts so."""
+    return f"'{value}" if isinstance(value, str) and value.startswith(tuple("=+-@\t\r")) else value
 
 
 def _picture_names(files: Sequence[str], out: str) -> dict[str, str]:

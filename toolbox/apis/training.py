@@ -3,6 +3,7 @@
 import logging
 import os
 import secrets
+from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -63,6 +64,7 @@ def train(
     launcher: str | None = None,
     device: str | None = None,
     cfg_options: Spec | None = None,
+    bands: Sequence[int] | None = None,
 ) -> TrainResult:
     """Train `config` (a path, a URL, a shipped config's stem or a dict). The options are those of `tbx train`.
 
@@ -80,7 +82,7 @@ def train(
         if not (resume and _is_a_runs_config(config)):
             with logging_to():
                 asked: dict[str, Any] = {"prefer": prefer, "task": task, "device": device}
-                asked |= {"train_split": train_split, "val_split": val_split}
+                asked |= {"train_split": train_split, "val_split": val_split, "bands": bands}
                 overrides = {**(cfg_options or {}), **({} if batch_size is None else {"global_batch_size": batch_size})}
                 start_from = load_from or overrides.get("load_from")
                 config = fit(data, time, load_from=start_from, overrides=overrides, **asked)
@@ -98,6 +100,7 @@ def train(
         "train_dataloader.dataset.data_root": data,
         "train_dataloader.dataset.split": train_split,
         "val_dataloader.dataset.split": val_split,
+        "train_dataloader.dataset.bands": bands and list(bands),
         "global_batch_size": batch_size,
         "randomness.seed": seed,
         "load_from": load_from,

@@ -11,12 +11,44 @@ from collections.abc import Sequence
 from contextlib import redirect_stdout
 from functools import partial
 
-from toolbox.cli import config, data, demo, eval, export, import_, list, plugin, predict, profile, test, train
+from toolbox.cli import (
+    compare,
+    config,
+    data,
+    demo,
+    eval,
+    export,
+    import_,
+    label,
+    list,
+    plugin,
+    predict,
+    profile,
+    test,
+    track,
+    train,
+)
 from toolbox.errors import InputError, ToolboxError, one_line
 from toolbox.logs import logging_to_console, printable
 from toolbox.version import __version__
 
-COMMANDS = (demo, train, test, predict, eval, data, import_, export, profile, list, config, plugin)
+COMMANDS = (
+    demo,
+    train,
+    test,
+    predict,
+    track,
+    label,
+    eval,
+    compare,
+    data,
+    import_,
+    export,
+    profile,
+    list,
+    config,
+    plugin,
+)
 
 # Otherwise Python ends by searching all of torch's objects for cycles, which takes about a second.
 atexit.register(gc.freeze)

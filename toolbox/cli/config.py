@@ -14,9 +14,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace, show: options.Show) -> None:
-    fitting = {
-        name: getattr(args, name) for name in ("prefer", "task", "train_split", "val_split", "load_from", "device")
-    }
+    names = ("prefer", "task", "train_split", "val_split", "load_from", "device", "bands")
+    fitting = {name: getattr(args, name) for name in names}
     if args.config is None and args.data is not None and not args.cfg_options:
         from toolbox.apis.fitting import fit
 

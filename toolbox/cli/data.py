@@ -2,6 +2,7 @@
 
 import argparse
 import json
+from typing import Any
 
 from toolbox import storage
 from toolbox.arguments import call_with
@@ -23,9 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     check.add_argument("--config", metavar="CONFIG", help="also find objects that are too small for this config")
     check.add_argument("--sheet", metavar="FILE", help="where the contact sheet goes (default: in work_dirs/checks)")
     options.add_json(check)
-    convert.add_argument(
-        "--to", required=True, choices=("coco", "voc", "yolo", "yolo-obb", "yolo-seg", "yolo-pose", "dota")
-    )
+    options.add_target(convert)
     tile.add_argument("--size", dest="tile", type=options.positive, default=1024, metavar="N", help="default: 1024")
     options.add_tile_options(tile)
     segment.add_argument("--model", default=SAM, metavar="NAME", help=f"a hub id or folder of SAM 2 (default: {SAM})")
@@ -57,9 +56,7 @@ def _convert(args: argparse.Namespace, show: options.Show) -> None:
     source = storage.local_dataset(args.path)
     with storage.new_folder(args.out) as out:
         splits = convert_dataset(source, out, args.to)
-    for name, labels in splits.items():
-        show(f"{name}: {len(labels)} image(s), {len(labels.labels)} object(s)")
-    show(f"The {args.to} dataset is in {args.out}.")
+    show(f"{_counts(splits)}\nThe {args.to} dataset is in {args.out}.")
 
 
 def _tile(args: argparse.Namespace, show: options.Show) -> None:
@@ -80,9 +77,12 @@ def _segment(args: argparse.Namespace, show: options.Show) -> None:
     source = storage.local_dataset(args.path)
     with storage.new_folder(args.out) as out:
         splits = segment_dataset(source, out, args.model, args.device)
-    for name, labels in splits.items():
-        show(f"{name}: {len(labels)} image(s), {len(labels.labels)} object(s)")
+    show(_counts(splits))
     show(f"The masks in {args.out} are model-labelled. Look at some with `tbx data check {args.out}`")
+
+
+def _counts(splits: dict[str, Any]) -> str:
+    return "\n".join(f"{name}: {len(each)} image(s), {len(each.labels)} object(s)" for name, each in splits.items())
 
 
 _ACTIONS = (_check, _convert, _tile, _segment)

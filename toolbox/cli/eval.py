@@ -21,7 +21,9 @@ _NOTES = {
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("data", metavar="DATA", help="a dataset's folder or annotation file")
-    parser.add_argument("predictions", metavar="PREDICTIONS", help="COCO results, or output of `tbx predict --json`")
+    parser.add_argument(
+        "predictions", metavar="PREDICTIONS", help="COCO results, or the JSON lines or map layer of `tbx predict`"
+    )
     parser.add_argument("--split", metavar="NAME", help="default: val")
     parser.add_argument("--as-cut", action="store_true", help="score a list that --score-thr has cut, as it is")
     options.add_voc(parser)

@@ -33,6 +33,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="M",
         help="with --then, widen each box all round by this share of its shorter side (0)",
     )
+    add("--csv", action="store_true", help="also write predictions.csv, with a row for each object")
+    add("--crops", action="store_true", help="also write a picture of each object, in crops/CLASS")
+    add("--gpkg", action="store_true", help="for a georeferenced image, a GeoPackage in its CRS in place of GeoJSON")
     options.add_checkpoint_options(parser)
 
 
@@ -53,8 +56,9 @@ def run(args: argparse.Namespace, show: options.Show) -> int:
         raise InputError(f"--score-thr: expected a number from 0 to 1, got {threshold}.")
     if args.dota_submission and any(map(is_video, files)):
         raise InputError("--dota-submission is for images. Leave the videos out.")
-    out = args.out or (None if args.json or args.dota_submission else "predictions")
-    folder = out and PredictionFolder(out, files)
+    extras = args.csv, args.crops, args.gpkg
+    out = args.out or (None if (args.json or args.dota_submission) and not any(extras) else "predictions")
+    folder = out and PredictionFolder(out, files, *extras)
     overrides = options.checkpoint_overrides(args)
     keep_freed_memory()
     predictor = load(args.checkpoint, args.device, then=args.then, margin=args.margin, cfg_options=overrides)

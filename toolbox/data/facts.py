@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any, TypedDict
 
+from toolbox.data.io.bands import Bands
 from toolbox.data.io.levels import Levels
 
 
@@ -16,6 +17,9 @@ class Facts(TypedDict, total=False):
     object_sizes: list[list[float]]  # widths and heights as the network sees them, for a sample
     about_fields: dict[str, dict[str, Any]]  # each field's `about`, such as the names of the keypoints
     levels: list[float]  # the samples of deep images that become 0 and 255
+    bands: dict[str, Any]  # `Bands`, for a detector of other images than 8-bit pictures
+    ground: dict[str, Any]  # of georeferenced images: the `resolution` in metres, and the usual `size` in pixels
+    held_out_areas: dict[str, list[list[int]]]  # by a scene's mark, the windows that trained and that validated
     tiling: dict[str, Any]  # that the training images were cut with
     score_thr: float  # the best on validation
     seen: dict[str, Any]  # the images that trained and validated, as `splits.seen` packs them
@@ -26,6 +30,10 @@ class Facts(TypedDict, total=False):
 
 def levels_in(facts: Facts) -> Levels | None:
     return Levels(*facts["levels"]) if facts.get("levels") else None
+
+
+def scale_in(facts: Facts) -> Levels | Bands | None:
+    return Bands(**facts["bands"]) if facts.get("bands") else levels_in(facts)
 
 
 def level_facts(earlier: Facts, fit: Callable[[], Sequence[float] | None]) -> Facts:

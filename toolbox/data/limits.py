@@ -3,6 +3,7 @@
 from toolbox.errors import InputError
 
 MAX_PIXELS = 50_000**2
+MAX_RASTER_PIXELS = 500_000**2  # of one that is read in windows
 MAX_COORDINATE = 1e9
 MAX_OBJECTS = 250_000  # in one image
 MAX_CLASSES = 100_000
@@ -18,6 +19,13 @@ def check_bytes(size: int, limit: int, place: object) -> None:
     if size > limit:
         raise InputError(
             f"{place}: {size:,} bytes is over the limit of {limit:,} for its kind. Divide it, or export it again."
+        )
+
+
+def check_pixels(place: object, size: tuple[int, int], limit: int = MAX_PIXELS) -> None:
+    if size[0] * size[1] > limit:
+        raise InputError(
+            f"{place}: {size[0]} x {size[1]} is over the limit of {limit:,} pixels. Cut the image into parts."
         )
 
 

@@ -14,7 +14,7 @@ Size = tuple[int, int]
 class Sample:
     """Objects stay four corners until a batch is made, so no transform needs to know the box type."""
 
-    image: np.ndarray  # [H, W, 3], uint8 RGB
+    image: np.ndarray  # [H, W, 3] uint8 RGB, or float32 with a model's own bands. At first it may be a `Scene`
     corners: np.ndarray  # [G, 4, 2]
     labels: np.ndarray  # [G]
     ignored: np.ndarray  # [G]

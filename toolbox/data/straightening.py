@@ -5,13 +5,15 @@ import math
 import cv2
 import numpy as np
 
+from toolbox.data.io.bands import as_picture
+from toolbox.data.io.scenes import Scene
 from toolbox.data.transforms.base import translation
 
 
-def straighten(image: np.ndarray, box: np.ndarray) -> np.ndarray:
+def straighten(image: np.ndarray | Scene, box: np.ndarray) -> np.ndarray:
     """The pixels of a rotated `box` (cx, cy, w, h, angle), turned so that `w` runs across, at the image's scale.
 
-    Where the box overhangs the image, the nearest pixels are repeated.
+    Where the box overhangs the image, the nearest pixels are repeated. A model's own bands become a picture.
     """
     x, y, width, height, angle = box.tolist()
     size = straightened_sizes(box).tolist()
@@ -24,8 +26,16 @@ def straighten(image: np.ndarray, box: np.ndarray) -> np.ndarray:
     right, bottom = np.clip(np.ceil(box[:2] + reach), [left + 1, top + 1], limits).astype(int)
     # It also puts the centre of pixel i at i, where we have it at i + 0.5.
     to_image = translation(x - left - 0.5, y - top - 0.5) @ axes @ translation(0.5 - size[0] / 2, 0.5 - size[1] / 2)
+    around = image[top:bottom, left:right]
     flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
-    return cv2.warpAffine(image[top:bottom, left:right], to_image[:2], size, None, flags, cv2.BORDER_REPLICATE)
+    return cv2.warpAffine(
+        around if around.dtype == np.uint8 else as_picture(around),
+        to_image[:2],
+        size,
+        None,
+        flags,
+        cv2.BORDER_REPLICATE,
+    )
 
 
 def straightened_sizes(boxes: np.ndarray) -> np.ndarray:

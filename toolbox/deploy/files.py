@@ -4,7 +4,7 @@ Each of these metadata entries is JSON:
 
 classes         the names that labels index
 preprocessing   `pipeline`, the transforms to apply to an RGB image; `pad_to`, the multiple that sides are padded to;
-                and for deep images `levels`, the samples that become 0 and 255
+                `bands`, which the graph applies; and for other deep images `levels`, which become 0 and 255
 toolbox         `format_version`, `task`, the model's `prediction_settings`, the registered `fields` among
                 its outputs, and the checkpoint's `config`, `facts` and `meta`
 """
@@ -28,18 +28,19 @@ def is_onnx(location: storage.Location) -> bool:
     return storage.suffix(location) == ".onnx"
 
 
-def describe(model: Model, checkpoint: Checkpoint, outputs: Sequence[str]) -> dict[str, str]:
+def describe(model: Model, checkpoint: Checkpoint, outputs: Sequence[str], fixed: bool) -> dict[str, str]:
     config = storage.without_local_paths(checkpoint["config"])[0]
     sections = {"config": config, "facts": checkpoint["facts"], "meta": checkpoint["meta"]}
-    own = {"format_version": FORMAT_VERSION, "task": model.task, **model.prediction_settings()}
+    own = {"format_version": FORMAT_VERSION, "task": model.task, "fixed": fixed, **model.prediction_settings()}
     own["fields"] = [name for name in FIELDS.names() if any(name == each.rpartition(".")[2] for each in outputs)]
     entries: dict[str, Any] = {
         "classes": checkpoint["facts"].get("classes", []),
         "preprocessing": {"pipeline": config["val_dataloader"]["dataset"]["pipeline"], "pad_to": model.size_divisor},
         "toolbox": own | sections,
     }
-    if "levels" in checkpoint["facts"]:
-        entries["preprocessing"]["levels"] = checkpoint["facts"]["levels"]
+    entries["preprocessing"] |= {
+        key: checkpoint["facts"][key] for key in ("levels", "bands") if key in checkpoint["facts"]
+    }
     return {key: json.dumps(value) for key, value in entries.items()}
 
 
@@ -52,7 +53,7 @@ def read_exported(location: storage.Location) -> Checkpoint:
 
 
 def parse_exported(content: bytes, source: str) -> Checkpoint:
-    """The entry `toolbox`, with `pad_to`, and the whole file as `graph`."""
+    """The entry `toolbox`, with `pad_to`, and as `graph` the file that takes what the pipeline gives."""
     require_packages("onnx", "onnxruntime")
     import onnx
     from google.protobuf.message import DecodeError
@@ -67,7 +68,12 @@ def parse_exported(content: bytes, source: str) -> Checkpoint:
         raise InputError(f"{source}: it has operators that are not standard ({first_few(foreign)}), so it was not run.")
     if any(isinstance(part, onnx.TensorProto) and part.external_data for part in parts):
         raise InputError(f"{source}: it takes its weights from other files, so it was not run.")
-    return {**_sections({entry.key: entry.value for entry in model.metadata_props}, source), "graph": content}
+    sections = _sections({entry.key: entry.value for entry in model.metadata_props}, source)
+    if "bands" in sections["facts"]:
+        from toolbox.deploy.front import without_band_scaling
+
+        content = without_band_scaling(model).SerializeToString()
+    return {**sections, "graph": content}
 
 
 def _sections(metadata: Mapping[str, str], source: str) -> dict[str, Any]:

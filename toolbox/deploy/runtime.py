@@ -46,8 +46,17 @@ class OnnxBackend:
 
     def run(self, batch: Batch, **inputs: np.ndarray) -> dict[str, Tensor]:
         given = {"images": batch.inputs.numpy(), "sizes": batch.sizes.numpy(), **inputs}
+        given["images"] = given["images"].astype(
+            np.float32 if "bands" in self._settings["facts"] else np.uint8, copy=False
+        )
         try:
-            values = self.session.run(None, given)
+            if size := self._settings.get("fixed") and self.session.get_inputs()[0].shape[1:3]:
+                alone = (
+                    self.session.run(None, {"images": each[None, : size[0], : size[1]]}) for each in given["images"]
+                )
+                values = [np.concatenate(parts) for parts in zip(*alone, strict=True)]
+            else:
+                values = self.session.run(None, given)
         except Exception as error:
             shape = list(batch.inputs.shape)
             raise InputError(f"{self.source}: onnxruntime failed on images {shape} ({one_line(error)}).") from error

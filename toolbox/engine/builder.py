@@ -18,6 +18,7 @@ from toolbox.engine.optim import build_optim_wrapper, build_schedulers, schedule
 from toolbox.engine.scoring import Scorer
 from toolbox.errors import InputError, did_you_mean
 from toolbox.models import Model
+from toolbox.models.base import build_model
 from toolbox.registry import DATASETS, HOOKS, LOOPS, METRICS, MODELS
 from toolbox.structures import box_type_named
 
@@ -76,7 +77,7 @@ class Builder:
             )
 
     def model(self, facts: Facts) -> Model:
-        return MODELS.build(self.config["model"], **facts)
+        return build_model(self.config["model"], facts)
 
     def training_data(self) -> tuple[Dataset, Workers]:
         loader = self.config["train_dataloader"]

@@ -45,6 +45,7 @@ def load_fitting(model: Model, classes: Sequence[str], content: Any, source: str
     old_classes = spelt_as(content.get("facts", {}).get("classes", classes), classes, source, merge=False)
 
     weights, own = suit_queries(model, suit_normalisation(model, weights), exactly=False), model.state_dict()
+    weights = model.first_layers.suited(weights) if model.first_layers else weights
     if list(old_classes) != list(classes):
         weights = weights | {
             name: _by_class_name(weights[name], old_classes, own[name], classes, model.rows_before_classes)

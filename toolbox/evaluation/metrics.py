@@ -40,6 +40,10 @@ class Metric(ABC):
         Detections are on the CPU, in the pixels of the original image, with labels that index `truth.classes`.
         """
 
+    def headline_of(self, truth: Any, predictions: Sequence[Any]) -> float | None:
+        """Override this where it is much quicker than the whole result."""
+        return self(truth, predictions)[self.headline]
+
 
 @METRICS.register_module()
 class CocoMetric(Metric):
@@ -65,6 +69,9 @@ class CocoMetric(Metric):
         if names := predictions and predictions[0].branches:
             result["branches"] = {name: self(truth, [found.branches[name] for found in predictions]) for name in names}
         return result
+
+    def headline_of(self, truth: Annotations, predictions: Sequence[Detections]) -> float | None:
+        return super().headline_of(truth, [Detections(each.boxes, each.scores, each.labels) for each in predictions])
 
 
 @METRICS.register_module()

@@ -17,9 +17,11 @@ import torch
 from toolbox.data.annotations import Annotations
 from toolbox.data.formats.coco_details import mask_from, points_from
 from toolbox.data.formats.json_files import fields_of, json_content, parse_json, place_in, with_fields
+from toolbox.data.formats.layers import is_layer_file
 from toolbox.data.limits import MAX_COORDINATE
 from toolbox.errors import InputError, first_few
 from toolbox.evaluation.image_index import Closeness, ImageIndex
+from toolbox.evaluation.maps import read_map
 from toolbox.evaluation.numbering import ABSENT, AllClasses, images_of, labels_of, split_of
 from toolbox.evaluation.rows import Key, Rows, coded
 from toolbox.evaluation.writing import FORMAT_VERSION
@@ -91,6 +93,10 @@ def read_prediction_file(
 ) -> PredictionFile:
     """An image that the file leaves out has no detections."""
     path, records = Path(path), {}
+    if is_layer_file(path):
+        found_on_map = read_map(path, truth)
+        least = min((float(each.scores.min()) for each in found_on_map if len(each)), default=1)
+        return PredictionFile(found_on_map, None, None, least if CUT_ABOVE < least < 1 else None, 0)
     entries, place = _entries(path)
     if entries and isinstance(entries[0], _Record):
         chosen = _records_by_image(path, entries, place, truth)
@@ -125,6 +131,8 @@ def read_prediction_file(
 
 def has_details(path: str | Path) -> bool:
     """Whether any detection has a mask or keypoints, so that those of the labels are needed."""
+    if is_layer_file(Path(path)):
+        return True
     data = json_content(Path(path))
     return any(data.find(key) >= 0 for key in (b'"segmentation"', b'"mask"', b'"outline"', b'"keypoints"'))
 

@@ -51,8 +51,12 @@ def _table(metrics: Mapping[str, Any], shown: Sequence[str]) -> str:
     else:
         figures = [[k, v] for k, v in metrics.items() if not isinstance(v, Mapping) and k != "shared_images"]
         rows = [["metric", "value"], *figures]
+    return plain_table(rows, has_total=bool(per_class and columns))
+
+
+def plain_table(rows: Sequence[Sequence[Any]], has_total: bool = False) -> str:
     table = AsciiTable([[_text(cell) for cell in row] for row in rows])
-    table.inner_footing_row_border = bool(per_class and columns)
+    table.inner_footing_row_border = has_total
     table.justify_columns = dict.fromkeys(range(1, len(rows[0])), "right")
     return table.table
 

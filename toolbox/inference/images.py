@@ -46,12 +46,15 @@ class Inference:
     def stream(self, items: Iterable[T], pixels: Callable[[T], np.ndarray], **options: Any) -> Iterator[tuple[T, Any]]:
         """Each item with the answer for its `pixels`, in order. It reads no further ahead than one batch."""
         waiting: list[T] = []
+        images: list[np.ndarray] = []
         for item in items:
             waiting.append(item)
-            if len(waiting) == self.batch_size or pixels(item).size > BATCHED_BYTES:
-                yield from zip(waiting, self._answers([*map(pixels, waiting)], options), strict=True)
+            images.append(pixels(item))
+            if len(waiting) == self.batch_size or images[-1].nbytes > BATCHED_BYTES:
+                answers, images = self._answers(images, options), []
+                yield from zip(waiting, answers, strict=True)
                 waiting = []
-        yield from zip(waiting, self._answers([*map(pixels, waiting)], options), strict=True)
+        yield from zip(waiting, self._answers(images, options), strict=True)
 
     @torch.inference_mode()
     def _answers(self, images: Sequence[np.ndarray], options: dict[str, Any]) -> list[Any]:

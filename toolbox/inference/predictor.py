@@ -1,14 +1,15 @@
 """What `toolbox.load` returns."""
 
 import math
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from toolbox.arguments import Spec
-from toolbox.data.facts import Facts, levels_in
+from toolbox.data.facts import Facts, scale_in
+from toolbox.data.io.scenes import Scene
 from toolbox.data.straightening import least_turned, straighten
 from toolbox.errors import InputError
 from toolbox.inference.images import Inference
@@ -44,7 +45,7 @@ class Predictor:
 
     def __init__(self, loaded: Loaded) -> None:
         self.loaded, self.model = loaded, loaded.inference.backend
-        self.classes, self.levels = tuple(loaded.facts.get("classes", ())), levels_in(loaded.facts)
+        self.classes, self.levels = tuple(loaded.facts.get("classes", ())), scale_in(loaded.facts)
 
     def __call__(self, images: Images, score_thr: float | None = None, tile: Any = None) -> list[Any]:
         """`score_thr` and `tile`, a size in pixels to predict in, are for detectors."""
@@ -86,7 +87,13 @@ class Predictor:
         for origin, answer in self.loaded.inference.stream(origins, Origin.read):
             yield self.loaded.result(answer, self.classes, origin)
 
-    def in_boxes(self, image: np.ndarray, boxes: np.ndarray) -> list[Any]:
+    def track(
+        self, frames: Images, score_thr: float | None = None, line: Sequence[float] | None = None, tile: Any = None
+    ) -> Iterator[Any]:
+        """As `stream`, for a video or its frames, with an id for each object and counts. `line` is x1, y1, x2, y2."""
+        raise InputError(f"Only a detector can track, and {self._described()}.")
+
+    def in_boxes(self, image: np.ndarray | Scene, boxes: np.ndarray) -> list[Any]:
         """As the second model after a detector: a result for each rotated box [K, 5]."""
         return self(straighten(image, box) for box in least_turned(boxes))
 

@@ -12,14 +12,17 @@ import numpy as np
 from PIL import Image
 
 from toolbox import storage
+from toolbox.data.io.bands import as_picture
 from toolbox.data.io.folders import walk
-from toolbox.data.io.images import IMAGE_SUFFIXES, read_image
-from toolbox.data.io.levels import Levels
+from toolbox.data.io.georeference import Georeference
+from toolbox.data.io.images import IMAGE_SUFFIXES, Scale, read_image
+from toolbox.data.io.scenes import LARGE, Scene, open_image
 from toolbox.data.io.video import VIDEO_SUFFIXES, Video
 from toolbox.errors import InputError, ToolboxError
 
 ImageSource = storage.Location | Image.Image | np.ndarray
 Images = ImageSource | Iterable[ImageSource]
+PICTURE_SIDE = 4096
 
 
 @dataclass(eq=False)
@@ -27,17 +30,18 @@ class Origin:
     """One decoded image, and where it came from."""
 
     source: ImageSource  # as it was given; of a video, the frame's pixels
-    pixels: np.ndarray | None = field(repr=False)  # until `forget`
+    pixels: np.ndarray | Scene | None = field(repr=False)  # until `forget`
     name: str = ""
     local: ImageSource | None = None  # the copy of a URL
-    levels: Levels | None = None
+    levels: Scale | None = None
     frame: int | None = None  # from 0, in a video
     rate: float = 0.0  # that video's frames a second
     size: tuple[int, int] = field(init=False)  # width, height
+    georeference: Georeference | None = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
-        height, width = self.read().shape[:2]
-        self.size = width, height
+        height, width = self.open().shape[:2]
+        self.size, self.georeference = (width, height), getattr(self.pixels, "georeference", None)
 
     @property
     def public_name(self) -> str:
@@ -48,18 +52,28 @@ class Origin:
             else self.name
         )
 
-    def read(self, levels: Levels | None = None) -> np.ndarray:
+    def open(self, levels: Scale | None = None) -> np.ndarray | Scene:
         """The pixels, on another scale if `levels` gives one."""
         if self.pixels is not None and levels in (None, self.levels):
             return self.pixels
-        return read_image(self.source if self.local is None else self.local, levels or self.levels)
+        return open_image(self.source if self.local is None else self.local, levels or self.levels)
+
+    def read(self, levels: Scale | None = None) -> np.ndarray:
+        return np.asarray(self.open(levels))
+
+    def picture(self) -> np.ndarray:
+        """RGB. That of a large raster is smaller than the image."""
+        image = self.open()
+        if isinstance(image, Scene) and image.size > LARGE:
+            return image.picture(PICTURE_SIDE)
+        return as_picture(np.asarray(image))
 
     def forget(self) -> None:
         """Free the pixels. They can be read again."""
         self.pixels = None
 
 
-def decode(images: Images, levels: Levels | None) -> Iterator[Origin | InputError]:
+def decode(images: Images, levels: Scale | None) -> Iterator[Origin | InputError]:
     """Each image and each frame in turn. What cannot be read gives its error, after the frames before the damage."""
     is_single = isinstance(images, str | os.PathLike | Image.Image) or getattr(images, "ndim", 4) < 4
     given: Any = [images] if is_single or not isinstance(images, Iterable) else images
@@ -72,12 +86,20 @@ def decode(images: Images, levels: Levels | None) -> Iterator[Origin | InputErro
                 local = fetch(file) if storage.is_url(file) else None
                 if is_video(file):
                     video = Video(local or Path(file), file)
-                    yield from (Origin(frame, frame, file, frame=n, rate=video.rate) for n, frame in enumerate(video))
+                    for number, frame in enumerate(video):
+                        yield Origin(frame, read_image(frame, levels), file, None, levels, number, video.rate)
                 else:
                     own = source if not file or file == os.fspath(source) else file
-                    yield Origin(own, read_image(local or own, levels), file, local, levels)
+                    yield Origin(own, open_image(local or own, levels), file, local, levels)
             except InputError as error:
                 yield InputError(str(error).replace(str(local), file)) if local else error
+
+
+def in_order_of_numbers(frames: Images) -> Images:
+    """The files of a folder or a pattern, with 2.jpg before 10.jpg. Anything else is in its order already."""
+    if not isinstance(frames, str | os.PathLike):
+        return frames
+    return sorted(_expand(os.fspath(frames)), key=lambda name: re.sub(r"\d+", lambda digits: digits[0].zfill(20), name))
 
 
 def is_video(name: str) -> bool:

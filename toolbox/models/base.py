@@ -1,13 +1,16 @@
 """What the engine asks of a model, whatever its task."""
 
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 from mmengine.model import BaseModel
 from torch import Tensor, nn
 
 from toolbox.errors import InputError
+from toolbox.models.first_layers import FirstLayers
+from toolbox.registry import MODELS
 from toolbox.structures import Batch
 
 
@@ -35,11 +38,15 @@ class Model(BaseModel):
     free_sides: tuple[str, ...] = ("height", "width")
     """The sides of its images that an exported file leaves open."""
 
+    first_layers: FirstLayers | None = None
+    """Set if its images have other than one band or three."""
+
     def init_weights(self) -> None:
         """Load pretrained weights. Only a fresh run calls this, so opening a checkpoint downloads nothing."""
-        for part in self.children():
-            if hasattr(part, "init_weights"):
-                part.init_weights()
+        with self.first_layers.in_rgb() if self.first_layers else nullcontext():
+            for part in self.children():
+                if hasattr(part, "init_weights"):
+                    part.init_weights()
 
     @abstractmethod
     def predict(self, batch: Batch) -> list[Any]:
@@ -61,6 +68,14 @@ class Model(BaseModel):
         """The form that goes into an ONNX file: from the preprocessor's `data` to named tensors."""
         raise InputError(f"model.type: {type(self).__name__} cannot be exported, since it has no `export_outputs`.")
 
+    def fixed_outputs(self, data: dict[str, Any]) -> dict[str, Tensor]:
+        """As `export_outputs`, for one size, with no loop and no shape that depends on the image."""
+        return self.export_outputs(data, **self.export_inputs())
+
+    def frames(self, outputs: Sequence[str]) -> bool:
+        """Whether those `outputs` hold for an image that the exported file has resized itself."""
+        return False
+
     def per_class_weights(self) -> list[str]:
         """Names of the tensors with a row for each class, which `--load-from` matches by class name."""
         return []
@@ -75,3 +90,13 @@ class Model(BaseModel):
             self.data_preprocessor.default_to(normalisation)
         if hasattr(self.backbone, "freeze_unused"):
             self.backbone.freeze_unused(reader)
+
+
+def build_model(spec: Mapping[str, Any], facts: Mapping[str, Any]) -> Model:
+    """For the data that has these `facts`."""
+    model = MODELS.build(spec, **facts)
+    if facts.get("bands") and (bands := len(facts["bands"]["used"])) not in (1, 3):
+        model.first_layers = FirstLayers(model.backbone, bands)
+        if not model.first_layers.convs:
+            raise InputError(f"model.backbone: it has no Conv2d to adapt to {bands} bands. Choose three with --bands.")
+    return model

@@ -1,4 +1,4 @@
-"""Turns uint8 images into the network's input, on the device."""
+"""Turns images into the network's input, on the device."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -63,10 +63,12 @@ class ImagePreprocessor(BaseDataPreprocessor):
         columns = torch.arange(width, device=device) < batch.sizes.narrow(1, 0, 1)
         rows = torch.arange(height, device=device) < batch.sizes.narrow(1, 1, 1)
         real = rows.unsqueeze(2) & columns.unsqueeze(1)
-        colours = batch.inputs.flip(3) if self.to_bgr else batch.inputs
+        is_rgb = batch.inputs.shape[3] in (1, 3)  # one band is spread over the three
+        colours = batch.inputs.flip(3) if self.to_bgr and is_rgb else batch.inputs
+        mean, std = (each.view(-1, 1, 1) if is_rgb else each.mean() for each in (self.mean, self.std))
         # In planes, since arithmetic along a side of 3 is several times slower on a CPU.
         planes = colours.permute(0, 3, 1, 2).contiguous().float()
-        pixels = (planes - self.mean.view(-1, 1, 1)).div_(self.std.view(-1, 1, 1)).mul_(real.unsqueeze(1))
+        pixels = (planes - mean).div_(std).mul_(real.unsqueeze(1))
         return {"inputs": pixels.contiguous(memory_format=self.memory_format), "targets": batch.targets}
 
 

@@ -56,7 +56,7 @@ def local_dataset(location: Location) -> Path:
     where = absolute(location)
     if not is_url(where):
         return Path(str(location).removeprefix("file://")).expanduser()
-    if chosen := re.fullmatch(r"(.+)(@[\w-]+)", where):  # URL@voc, unless that is a folder's own name
+    if chosen := re.fullmatch(r"(.+)(@[\w-]+(?::[^/]+)?)", where):  # URL@voc, unless that is a folder's own name
         place, suffix = chosen.groups()
         if "/" not in place.partition("://")[2] or not _exists(where):
             return Path(f"{local_dataset(place)}{suffix}")

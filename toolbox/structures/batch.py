@@ -25,7 +25,7 @@ def sent_to(device: torch.device | str, values: Tensor) -> Tensor:
 
 @dataclass(frozen=True)
 class Batch(Generic[T]):
-    inputs: Tensor  # [B, H, W, 3], uint8 RGB, padded at the right and bottom
+    inputs: Tensor  # [B, H, W, 3] uint8 RGB, or a model's own bands in float32, padded at the right and bottom
     sizes: Tensor  # [B, 2]: width and height before padding
     targets: T  # None for images that have no labels
     matrices: Tensor  # [B, 3, 3], on the host: from each original image to its input

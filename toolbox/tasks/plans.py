@@ -3,7 +3,7 @@
 import keyword
 import math
 import textwrap
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -32,6 +32,7 @@ class Request:
     on_cpu: bool
     gflops: float  # of the device, in products of matrices
     cache_mb: int = 4096  # the memory that decoded images or tokens may take
+    bands: Sequence[int] | None = None
 
     @property
     def work(self) -> float:
@@ -40,8 +41,11 @@ class Request:
 
     @property
     def dataset_keys(self) -> dict[str, Any]:
-        keys = {"train_dataloader.dataset.data_root": self.data, "train_dataloader.dataset.split": self.train_split}
-        keys["val_dataloader.dataset.split"] = self.val_split
+        keys: dict[str, Any] = {
+            "train_dataloader.dataset.data_root": self.data,
+            "train_dataloader.dataset.split": self.train_split,
+        }
+        keys |= {"val_dataloader.dataset.split": self.val_split, "train_dataloader.dataset.bands": self.bands}
         return {key: value for key, value in keys.items() if value is not None}
 
 

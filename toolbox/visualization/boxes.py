@@ -1,14 +1,15 @@
 """Labelled or detected boxes drawn on an image."""
 
 from collections import Counter
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 import cv2
 import numpy as np
 
 from toolbox.visualization.captions import class_colour, draw_captions, draw_legend
 from toolbox.visualization.pictures import enlarged
+from toolbox.visualization.text import text_mask
 
 if TYPE_CHECKING:
     from toolbox.structures import Detections, Fields
@@ -71,9 +72,33 @@ def draw_detections(
     return draw_boxes(picture, _corners(detections) * zoom, detections.labels.tolist(), classes, scores, fields=fields)
 
 
-def scaled(fields: "Fields", zoom: np.ndarray | float, picture: np.ndarray) -> "Fields":
-    """For a `picture` that is `zoom` times the size of their image."""
-    return fields.to("cpu").transformed(np.diag([*np.broadcast_to(zoom, 2), 1]), picture.shape[1::-1])
+def draw_tracks(
+    image: np.ndarray,
+    corners: np.ndarray,
+    ids: Sequence[int],
+    names: Sequence[str],
+    fields: "Fields",
+    tally: Mapping[str, Any],
+) -> np.ndarray:
+    """Each keeps its colour from frame to frame."""
+    captions: Any = {number: f"{name} {number}" for number, name in zip(ids, names, strict=True)}
+    picture = draw_boxes(image, corners, ids, captions, fields=fields)
+    lines = [f"{name} \N{MULTIPLICATION SIGN}{count}" for name, count in tally.get("counts", {}).items()]
+    if "line" in tally:
+        start, end = np.clip(tally["line"], -FARTHEST, FARTHEST).astype(int).reshape(2, 2).tolist()
+        for colour, width in ((0, 4), (255, 2)):
+            cv2.arrowedLine(picture, start, end, (colour,) * 3, width, cv2.LINE_AA, tipLength=0.03)
+        lines += [f"to its {side}: {sum(own.values())}" for side, own in tally["crossings"].items()]
+    mask = text_mask("   ".join(lines)[:200] or " ", max(len(picture) // 28, 12))[: len(picture), : picture.shape[1]]
+    picture[-len(mask) :, : mask.shape[1]] = mask[..., None]
+    return picture
+
+
+def scaled(fields: "Fields", zoom: np.ndarray | float, picture: np.ndarray, origin: np.ndarray | int = 0) -> "Fields":
+    """For a `picture` that is `zoom` times the size of their image, from its pixel `origin` on."""
+    matrix = np.diag([*np.broadcast_to(zoom, 2), 1.0])
+    matrix[:2, 2] = -np.multiply(zoom, origin)
+    return fields.to("cpu").transformed(matrix, picture.shape[1::-1])
 
 
 def _corners(detections: "Detections") -> np.ndarray:

@@ -11,10 +11,10 @@ import traceback
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-import toolbox  # noqa: F401, I001 (it sets up OpenMP, so it comes before torch)
 import torch
 from terminaltables import GithubFlavoredMarkdownTable
 
+import toolbox  # noqa: F401 (it sets up OpenMP, so it comes before torch)
 from toolbox.engine.hardware import choose_device
 from tools.gpu_check import operators, runs, steps
 

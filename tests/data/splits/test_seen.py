@@ -250,9 +250,11 @@ def test_deep_images_have_one_scale_in_training_validation_and_testing(kind, tmp
         pixels[:4, :4] = 2000
         Image.fromarray(pixels).save(file)
     train, val, facts = run(kind, root)
-    low, high = facts["levels"]
+    key, (low, high) = ("bands", facts["bands"]["levels"][0]) if "bands" in facts else ("levels", facts["levels"])
+    assert (key == "bands") == (kind is DetectionDataset)
     for side in (train, val, scored(train, facts)):
         corners = side.batch([Draw(index) for index in range(len(side))], (64, 32)).inputs[:, 0, 0, 0]
-        assert set(corners.tolist()) == {round(255 * (2000 - low) / (high - low))}
-    assert run(kind, root, facts | {"levels": [0, 9]})[2]["levels"] == [0, 9]
-    assert "levels" not in run(kind, root, shallow)[2]
+        (value,) = set(corners.tolist())
+        assert value == pytest.approx(255 * (2000 - low) / (high - low), abs=0.001 if key == "bands" else 0.5)
+    assert run(kind, root, shallow | {"levels": [0, 9]})[2]["levels"] == [0, 9]
+    assert run(kind, root, shallow)[2].keys().isdisjoint({"levels", "bands"})

@@ -15,8 +15,10 @@ from typing import NamedTuple
 import numpy as np
 
 from toolbox.data.checks.findings import Example, Findings
-from toolbox.data.io.image_files import ImageFileSource
+from toolbox.data.io.image_files import ImageFileSource, blaming
 from toolbox.data.io.images import deep_samples, image_size, read_image
+from toolbox.data.io.rasters import Raster, is_raster
+from toolbox.data.io.scenes import check_same_bands, open_raster
 from toolbox.data.sample import Size
 from toolbox.data.splits.rules import SPLIT_WORDS
 from toolbox.errors import InputError, first_few
@@ -34,6 +36,8 @@ _ROLES = ("train", "val", "test")
 class Decoded(NamedTuple):
     size: Size
     digest: bytes  # of the upright pixels, so that a copy with other metadata or in another format matches
+    bands: int = 3
+    deep: bool = False
 
 
 def decode_all(paths: Sequence[str], locate: Locate = str) -> dict[str, Decoded | str]:
@@ -47,13 +51,29 @@ def decode_all(paths: Sequence[str], locate: Locate = str) -> dict[str, Decoded 
 def _decode(locate: Locate, path: str) -> Decoded | str:
     try:
         size = image_size(locate(path))
+        if locate is str and is_raster(path) and (raster := open_raster(path)):
+            return _decode_raster(raster)
         with _one_large if size[0] * size[1] >= _LARGE else nullcontext():
             # Scaled to 8 bits, two frames that differ only in temperature could pass for copies.
             samples = deep_samples(locate(path))
             pixels = read_image(locate(path)) if samples is None else samples
-            return Decoded(size, repr(size).encode() + hashlib.sha256(pixels.data).digest())
+            return Decoded(
+                size, repr(size).encode() + hashlib.sha256(pixels.data).digest(), pixels.shape[2], samples is not None
+            )
     except InputError as error:
         return str(error)
+
+
+def _decode_raster(raster: Raster) -> Decoded:
+    digest, (width, height) = hashlib.sha256(), raster.size
+    step = max(_LARGE // (width * len(raster.bands)), 1)
+    with _one_large, blaming(raster.path):
+        for top in range(0, height, step):
+            samples = raster.samples((0, top, width, min(top + step, height)), raster.bands)
+            digest.update(b"" if samples.is_empty() else np.ascontiguousarray(samples.colour).data)
+    return Decoded(
+        raster.size, repr(raster.size).encode() + digest.digest(), len(raster.bands), raster.dtype != np.uint8
+    )
 
 
 def check_images(findings: Findings, splits: Mapping[str, Sequence[str]], locate: Locate = str) -> dict[str, Decoded]:
@@ -71,6 +91,11 @@ def check_images(findings: Findings, splits: Mapping[str, Sequence[str]], locate
     for name, paths in splits.items():
         if not paths:
             findings.add("warning", "empty_split", findings.path, f"split {name!r} has no images.")
+    if any(image.bands not in (1, 3) for image in sound.values()):
+        try:
+            check_same_bands({(image.bands, image.deep): path for path, image in sound.items()})
+        except InputError as error:
+            findings.add_message("error", "different_bands", str(error))
     sizes = np.array([image.size for image in sound.values()]).reshape(-1, 2)
     findings.measure("image_width", sizes[:, 0])
     findings.measure("image_height", sizes[:, 1])

@@ -4,6 +4,8 @@ from toolbox.data.formats import (  # noqa: F401
     coco,
     cvat,
     dota,
+    geo,
+    label_studio,
     labelme,
     pixel_lines,
     roboflow,

@@ -17,10 +17,18 @@ logger = logging.getLogger(__name__)
 def open_dataset(path: str | os.PathLike[str], *, detailed: bool = False) -> Format:
     """The dataset in a folder or annotation file. Of formats that agree, the richest; `PATH@voc` picks one.
 
+    What follows a colon, as in `PATH@geo:species`, becomes the format's `choice`.
+
     Its labels have their masks and keypoints if it is `detailed`.
     """
     dataset = _chosen(path)
     dataset.detailed = detailed
+    if not os.path.exists(os.path.expanduser(path)) and (
+        choice := os.fspath(path).rpartition("@")[2].partition(":")[2]
+    ):
+        if not hasattr(dataset, "choice"):
+            raise InputError(f"{path}: {dataset.name} has nothing to choose. Leave out :{choice}.")
+        dataset.choice = choice
     return dataset
 
 
@@ -62,7 +70,7 @@ def place_and_formats(path: str | os.PathLike[str]) -> tuple[Path, list[str]]:
     place, _, name = given.rpartition("@")
     if not os.path.exists(place) or os.sep in name:
         raise InputError(f"{given}: no such file or folder. Give --data a dataset's folder or annotation file.")
-    if name not in names:
+    if (name := name.partition(":")[0]) not in names:
         raise InputError(f"{given}: {name!r} is not a format.{did_you_mean(name, names)} They are {', '.join(names)}.")
     return Path(place), [name]
 

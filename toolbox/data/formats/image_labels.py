@@ -74,6 +74,15 @@ class ImageLabels:
             self._polygons[len(self.names)] = points
             self.add_part(name, corners_around(points), difficult, group, region)
 
+    def add_rings(self, name: str, rings: Sequence[np.ndarray], difficult: bool) -> None:
+        """An object from its outlines [K, 2], of which one inside another is a hole."""
+        points = np.concatenate(rings).ravel().tolist()
+        if len(rings) == 1:
+            self.add_polygon(name, points, difficult)
+        else:
+            self._polygons[len(self.names)] = points
+            self.add_part(name, corners_around(points), difficult, None, lambda: Rings(tuple(rings)))
+
     def add_ellipse(self, name: str, corners: list[float], difficult: bool) -> None:
         """From the box around it, which may be turned."""
         first, second, _, last = np.reshape(corners, (4, 2))

@@ -11,17 +11,19 @@ class PixelCache:
     """For images whose `sizes` [N, 2] are known. Each of the first has a fixed place in at most `limit` bytes.
 
     Forked workers share the buffer, and need no lock: two that fill one place write the same bytes.
+    The images are RGB, or else `bands` of float32.
     """
 
-    def __init__(self, sizes: np.ndarray, limit: float) -> None:
+    def __init__(self, sizes: np.ndarray, limit: float, bands: int | None = None) -> None:
+        self.bands, self._dtype = bands, np.dtype(np.float32 if bands else np.uint8)
         # Each place starts with a byte that says whether it is filled.
-        starts = np.concatenate([[0], np.cumsum(1 + 3 * sizes.prod(1))])
+        starts = np.concatenate([[0], np.cumsum(1 + (bands or 3) * self._dtype.itemsize * sizes.prod(1))])
         self.sizes, self._starts = sizes, starts[starts <= limit]
         # Anonymous memory is taken page by page as it is filled, and does not count against /dev/shm.
         self._buffer = np.frombuffer(mmap.mmap(-1, max(int(self._starts[-1]), 1)), np.uint8)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return PixelCache, (self.sizes, self._starts[-1])
+        return PixelCache, (self.sizes, self._starts[-1], self.bands)
 
     def lacks(self, index: int) -> bool:
         """Whether the image has a place that is still empty."""
@@ -32,7 +34,7 @@ class PixelCache:
         if index >= len(self._starts) - 1:
             return decode(index)
         start, end = self._starts[index : index + 2]
-        place = self._buffer[start + 1 : end].reshape(*self.sizes[index, ::-1], 3)
+        place = self._buffer[start + 1 : end].view(self._dtype).reshape(*self.sizes[index, ::-1], -1)
         if self.lacks(index):
             place[:] = decode(index)
             self._buffer[start] = 1

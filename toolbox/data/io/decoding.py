@@ -8,34 +8,35 @@ from PIL import ExifTags, Image, ImageFile
 
 from toolbox.data.io.image_files import Opened, without_pillow_limit
 from toolbox.data.io.levels import Samples, strips
-from toolbox.data.io.rasters import Raster, nodata_of, read_bands, states_alpha
+from toolbox.data.io.rasters import read_bands
+from toolbox.data.io.tiff import TiffHeader, nodata_of, states_alpha
 
 _LARGE = 2**26  # pixels up to which Pillow's limit is no bar, so that threads need not wait to lift it
 
 
-def orientation_of(image: Image.Image | Raster) -> int:
+def orientation_of(image: Image.Image | TiffHeader) -> int:
     """EXIF's 1 to 8."""
     try:
         # The PNG subclass would decode all the pixels in search of a late tag.
-        tags = image.tag_v2 if isinstance(image, Raster) else Image.Image.getexif(image)
+        tags = image.tag_v2 if isinstance(image, TiffHeader) else Image.Image.getexif(image)
         value = tags.get(ExifTags.Base.Orientation, 1)
     except Exception:  # viewers show a photo with damaged EXIF as it is stored, so it was labelled that way
         return 1
     return int(value) if value in range(1, 9) else 1
 
 
-def orientation_left(image: Image.Image | Raster) -> int:
+def orientation_left(image: Image.Image | TiffHeader) -> int:
     """The turn that remains after decoding: Pillow turns a TIFF by itself."""
     return 1 if isinstance(image, Image.Image) and image.format == "TIFF" else orientation_of(image)
 
 
 def is_deep(image: Opened, file: IO[bytes]) -> bool:
     """Whether its samples are other than 8-bit."""
-    return image.deep if isinstance(image, Raster) else _is_deep_grey(image) or _is_deep_colour(image, file)
+    return image.deep if isinstance(image, TiffHeader) else _is_deep_grey(image) or _is_deep_colour(image, file)
 
 
 def decode(image: Opened, file: IO[bytes]) -> Samples:
-    if isinstance(image, Raster):
+    if isinstance(image, TiffHeader):
         return Samples.of(read_bands(file, image.format, image.channels), nodata_of(image.tag_v2))
     if _is_deep_colour(image, file):  # of which Pillow keeps only the high byte
         return _with_colour_key(Samples.of(read_bands(file, str(image.format))), image)

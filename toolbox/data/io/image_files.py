@@ -10,8 +10,8 @@ from typing import IO, NamedTuple
 from PIL import Image, ImageFile, UnidentifiedImageError
 from PIL.ExifTags import Base as Tag
 
-from toolbox.data.io.rasters import Raster
-from toolbox.data.limits import MAX_PIXELS
+from toolbox.data.io.tiff import TiffHeader
+from toolbox.data.limits import MAX_PIXELS, MAX_RASTER_PIXELS, check_pixels
 from toolbox.errors import InputError, one_line
 
 # By Pillow's names.
@@ -40,7 +40,7 @@ _UNREAD = {
     "Camera raw": (_RAW, ()),
 }
 IMAGE_SUFFIXES = tuple(
-    suffix for suffixes in (*_READ.values(), *(each[0] for each in _UNREAD.values())) for suffix in suffixes
+    suffix for suffixes in (*_READ.values(), [".vrt"], *(each[0] for each in _UNREAD.values())) for suffix in suffixes
 )
 
 _HARMLESS = 2**25  # pixels up to which decoding shows soon enough whether a file holds them
@@ -48,7 +48,7 @@ _MOST_PER_BYTE = {"JPEG": 512, "MPO": 512, "BMP": 1024, "GIF": 4096, "PPM": 8, "
 _TIFF_RATIOS = {1: 1, 5: 4096, 8: 1032, 32773: 64, 32946: 1032}  # by compression
 _limit_lock = threading.RLock()
 
-Opened = ImageFile.ImageFile | Raster
+Opened = ImageFile.ImageFile | TiffHeader
 
 
 class Encoded(NamedTuple):
@@ -102,7 +102,7 @@ def _open(file: IO[bytes], name: str) -> Opened:
     start, lower = file.read(160), name.lower()
     if lower.endswith(_RAW):  # most would open as a TIFF, and give their thumbnail
         raise _unidentified(name, start)
-    image: Opened | None = Raster.open(file, name)
+    image: Opened | None = TiffHeader.open(file, name)
     if image is None:
         # TGA has no mark of its own, so that much else would pass for it.
         formats = [kind for kind in _READ if kind != "TGA" or lower.endswith(".tga")]
@@ -112,10 +112,7 @@ def _open(file: IO[bytes], name: str) -> Opened:
         except UnidentifiedImageError:
             raise _unidentified(name, start) from None
     width, height = image.size
-    if width * height > MAX_PIXELS:
-        raise InputError(
-            f"{name}: {width} x {height} is over the limit of {MAX_PIXELS:,} pixels. Cut the image into parts."
-        )
+    check_pixels(name, image.size, MAX_RASTER_PIXELS if image.format == "TIFF" else MAX_PIXELS)
     if width * height > _HARMLESS and width * height > (length := file.seek(0, io.SEEK_END)) * _densest(image, start):
         raise InputError(
             f"{name}: it states {width} x {height} pixels, which its {length:,} bytes cannot hold."

@@ -1,10 +1,10 @@
-"""Every image, however it comes, becomes upright 8-bit RGB under one policy."""
+"""Every image, however it comes, becomes upright 8-bit RGB, or a model's own bands, under one policy."""
 
 import hashlib
 import os
 import random
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -13,17 +13,25 @@ import numpy as np
 from PIL import ExifTags, Image, ImageFile, TiffImagePlugin
 
 from toolbox import storage
+from toolbox.data.io.bands import Bands
 from toolbox.data.io.decoding import decode, decode_with_pillow, is_deep, orientation_left, orientation_of
 from toolbox.data.io.folders import walk
 from toolbox.data.io.image_files import IMAGE_SUFFIXES as IMAGE_SUFFIXES
 from toolbox.data.io.image_files import Encoded, ImageFileSource, blaming, opened
 from toolbox.data.io.levels import Levels, Samples, Survey, shared_levels, survey, to_8_bits
 from toolbox.data.io.orientation import turn_pixels, turn_size
+from toolbox.data.io.rasters import PART, Raster, is_raster
+from toolbox.data.io.tiff import TiffHeader
+from toolbox.data.limits import MAX_RASTER_PIXELS, check_pixels
 from toolbox.errors import InputError
 
 _ALWAYS_8_BITS = (".jpg", ".jpeg", ".jfif", ".bmp", ".gif", ".webp", ".avif")
 # A dataset's scale comes from this many headers and deep images at most, and from fewer images if they are large.
 _HEADERS, _SURVEYS, _FEWEST_SURVEYS, _SURVEYED_PIXELS = 2048, 256, 8, 2**27
+_ONLY_GDAL = (".vrt", PART)
+
+Scale = Levels | Bands
+"""What a model knows of the samples that are not 8-bit RGB."""
 
 
 class Header(NamedTuple):
@@ -35,12 +43,23 @@ class Header(NamedTuple):
         return turn_size(self.stored_size, self.orientation)
 
 
-def read_image(source: ImageFileSource | Image.Image | np.ndarray, levels: Levels | None = None) -> np.ndarray:
+def read_image(source: ImageFileSource | Image.Image | np.ndarray, levels: Scale | None = None) -> np.ndarray:
     """[H, W, 3] uint8 RGB, upright and writable, from a path, a PIL image or an array.
 
     An array is [H, W] or [H, W, C]: grey, grey and alpha, RGB or RGBA. What is transparent lies on white.
     Samples that are not 8-bit are mapped by `levels`, or without them by a scale of the image's own.
+    With `Bands` as the `levels`, the result is theirs.
     """
+    if isinstance(levels, Bands):
+        samples, names = stored_samples(source)
+        place = source if isinstance(source, str | os.PathLike) else "The image"
+        levels.check(place, samples.colour.shape[2], samples.colour.dtype, names)
+        nodata = levels.nodata if isinstance(source, np.ndarray) else samples.nodata
+        return levels.scaled(samples._replace(colour=samples.colour[..., np.subtract(levels.used, 1)], nodata=nodata))
+    if raster := _gdals_own(source):
+        with blaming(raster.path):
+            check_pixels(raster.path, raster.size)
+            return raster_pixels(raster.samples((0, 0, *raster.size), bands_of(raster, levels)), levels)
     if isinstance(source, np.ndarray):
         return _rgb(_from_array(source), levels)
     if isinstance(source, Image.Image):
@@ -48,9 +67,71 @@ def read_image(source: ImageFileSource | Image.Image | np.ndarray, levels: Level
     if not isinstance(source, str | os.PathLike | Encoded):
         raise InputError(f"An image is a path, a PIL image or a NumPy array, not {type(source).__name__}.")
     with opened(source) as (image, file):
+        name = source.name if isinstance(source, Encoded) else source
+        check_pixels(name, image.size)
+        if isinstance(image, TiffHeader) and not image.is_picture:
+            raise _no_picture(name, image.channels)
         orientation, samples = orientation_left(image), decode(image, file)
         del image  # frees Pillow's copy before the next one is made
         return turn_pixels(_rgb(samples, levels), orientation)
+
+
+def stored_samples(source: ImageFileSource | Image.Image | np.ndarray) -> tuple[Samples, Sequence[str]]:
+    """Upright, with every band that is not alpha, and those bands' names if the file has any."""
+    if isinstance(source, np.ndarray):
+        if source.ndim not in (2, 3) or not source.size or source.dtype.kind not in "buif":
+            raise InputError(f"An image array holds numbers as [H, W, bands], not {source.dtype} as {source.shape}.")
+        return Samples(np.atleast_3d(source)), ()
+    if isinstance(source, Image.Image):
+        return decode_with_pillow(source), ()
+    raster = None
+    if isinstance(source, str | os.PathLike) and is_raster(source):
+        orientation = read_header(source).orientation
+        with suppress(OSError):  # Pillow then reads it, or says why not
+            raster = Raster(source)
+    if raster and not raster.has_palette:
+        with blaming(raster.path):
+            check_pixels(raster.path, raster.size)
+            samples, names = raster.samples((0, 0, *raster.size), raster.bands), raster.names
+    else:
+        with opened(source) as (image, file):
+            orientation, samples, names = orientation_left(image), decode(image, file), []
+    alpha = None if samples.alpha is None else turn_pixels(samples.alpha, orientation)
+    return samples._replace(colour=turn_pixels(samples.colour, orientation), alpha=alpha), names
+
+
+def bands_of(raster: Raster, scale: Scale | None) -> list[int]:
+    """The numbers of those that a model with this `scale` sees."""
+    if isinstance(scale, Bands):
+        scale.check(raster.path, len(raster.bands), raster.dtype, raster.names)
+        return [raster.bands[band - 1] for band in scale.used]
+    if raster.picture_bands is None:
+        raise _no_picture(raster.path, len(raster.bands))
+    return raster.picture_bands
+
+
+def raster_pixels(samples: Samples, scale: Scale | None) -> np.ndarray:
+    """A map's alpha says where there is data, and is not laid on white."""
+    return scale.scaled(samples) if isinstance(scale, Bands) else _rgb(samples._replace(alpha=None), scale)
+
+
+def _gdals_own(source: object) -> Raster | None:
+    """For files that Pillow does not know, and JPEG 2000 files that are no pictures."""
+    name = os.fspath(source).lower() if isinstance(source, str | os.PathLike) else ""
+    if name.endswith(_ONLY_GDAL):
+        with blaming(source):
+            return Raster(str(source))
+    with suppress(OSError):
+        if name.endswith(".jp2") and ((raster := Raster(str(source))).georeference or len(raster.bands) not in (1, 3)):
+            return raster
+    return None
+
+
+def _no_picture(name: object, bands: int) -> InputError:
+    return InputError(
+        f"{name}: it has {bands} bands, where a grey or colour picture is needed. Only a detector that was trained on"
+        " such images takes them. Choose three with `gdal_translate -b 3 -b 2 -b 1`, or the like."
+    )
 
 
 def fit_levels(
@@ -65,7 +146,8 @@ def fit_levels(
     pixels = 0
     for name in random.Random(0).sample(names, min(len(names), _HEADERS)):
         with suppress(InputError), opened(locate(name)) as (image, file):
-            if is_deep(image, file) and (found := survey(decode(image, file))):
+            is_picture = getattr(image, "is_picture", True) and image.size[0] * image.size[1] <= 4 * _SURVEYED_PIXELS
+            if is_picture and is_deep(image, file) and (found := survey(decode(image, file))):
                 surveys.append(found)
                 pixels += image.size[0] * image.size[1]
         if len(surveys) >= (_FEWEST_SURVEYS if pixels >= _SURVEYED_PIXELS else _SURVEYS):
@@ -80,6 +162,9 @@ def deep_samples(source: ImageFileSource) -> np.ndarray | None:
 
 
 def read_header(source: ImageFileSource) -> Header:
+    if raster := _gdals_own(source):
+        check_pixels(raster.path, raster.size, MAX_RASTER_PIXELS)
+        return Header(raster.size, 1)
     with opened(source) as (image, _):
         size = image.size
         if isinstance(image, TiffImagePlugin.TiffImageFile):  # whose size Pillow may have turned already

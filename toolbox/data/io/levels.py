@@ -22,7 +22,7 @@ class Levels(NamedTuple):
 class Samples(NamedTuple):
     """An image as it was decoded."""
 
-    colour: np.ndarray  # [H, W, 1 or 3]
+    colour: np.ndarray  # [H, W, C], of which a picture has 1 or 3
     alpha: np.ndarray | None = None  # [H, W, 1]
     opaque: float = 255
     nodata: float | None = None
@@ -36,6 +36,17 @@ class Samples(NamedTuple):
         return cls(
             array[..., :-1], array[..., -1:], np.iinfo(array.dtype).max if array.dtype.kind in "ui" else 1, nodata
         )
+
+    def is_empty(self) -> bool:
+        """Whether it holds nothing but nodata, NaN and what is transparent."""
+        if self.alpha is not None and not self.alpha.any():
+            return True
+        for band in np.moveaxis(self.colour, 2, 0):
+            with np.errstate(over="ignore"):
+                lacking = band == self.nodata if self.nodata is not None else np.False_
+            if not (lacking | np.isnan(band) if band.dtype.kind == "f" else lacking).all():
+                return False
+        return True
 
     def measured(self, rows: slice, dtype: np.dtype | type) -> np.ndarray:
         """A floating-point copy of those rows, with NaN for nodata and for what is wholly transparent."""
@@ -68,7 +79,7 @@ def to_8_bits(samples: Samples, levels: Levels | None = None) -> np.ndarray:
     deep = samples.colour.dtype != np.uint8
     if not deep and samples.alpha is None:
         return samples.colour
-    low, high = (levels or _own_levels(survey(samples))) if deep else (0, 255)
+    low, high = (levels or own_levels(survey(samples))) if deep else (0, 255)
     scaled = np.empty(samples.colour.shape, np.uint8)
     for rows in strips(*samples.colour.shape[:2]):
         values = samples.measured(rows, np.float64).clip(low, high) if deep else samples.colour[rows]
@@ -118,15 +129,15 @@ def survey(samples: Samples) -> Survey | None:
 
 def shared_levels(surveys: Sequence[Survey]) -> Levels:
     """One scale for all these images."""
-    low, high = _extent(surveys)
+    low, high = extent(surveys)
     customary = _customary(low, high, any(each.fractional for each in surveys))
     return customary if customary and (low == high or 2 * (high - low) >= customary.high) else _stretched(low, high)
 
 
-def _own_levels(found: Survey | None) -> Levels:
+def own_levels(found: Survey | None) -> Levels:
     if found is None:
         return Levels(0.0, 1.0)
-    low, high = _extent([found])
+    low, high = extent([found])
     return _customary(low, high, found.fractional) or _stretched(low, high)
 
 
@@ -139,7 +150,7 @@ def _stretched(low: float, high: float) -> Levels:
     return Levels(low, high) if low < high else Levels(min(low, 0.0), max(high, 0.0))
 
 
-def _extent(surveys: Sequence[Survey]) -> tuple[float, float]:
+def extent(surveys: Sequence[Survey]) -> tuple[float, float]:
     """The least and the greatest value that is no outlier."""
     strays = np.concatenate([each.strays for each in surveys])
     bodies = [each for each in surveys if each.low <= each.high]

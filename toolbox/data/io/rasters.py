@@ -1,96 +1,174 @@
-"""Samples that Pillow cannot hold, or would misread without a word. GDAL reads them."""
+"""Images of any bands, depth and size, which GDAL reads a window at a time."""
 
 import io
-import math
+import json
+import os
 import warnings
-from collections.abc import Mapping
-from typing import IO, Any, Self
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import IO, Any
 
 import numpy as np
-from PIL import TiffImagePlugin
-from PIL.ExifTags import Base as Tag
+from defusedxml import ElementTree
 
+from toolbox import storage
+from toolbox.data.io.georeference import Georeference
+from toolbox.data.io.levels import Samples
 from toolbox.errors import InputError
 
-_GDAL_NODATA = 42113
-_GEOREFERENCES = (33550, 33922, 34264, 34735)
-_DRIVERS = {"TIFF": "GTiff", "PNG": "PNG", "JPEG2000": "JP2OpenJPEG"}
-_CACHE_BYTES = 2**26  # GDAL would otherwise keep a second copy of the image, up to a twentieth of the memory
+Window = tuple[int, int, int, int]
+"""x1, y1, x2, y2 in whole pixels."""
+
+PART = ".part"  # a file of ours that stands for a window of a raster
+_DRIVERS = {".tif": "GTiff", ".tiff": "GTiff", ".jp2": "JP2OpenJPEG", ".vrt": "VRT"}
+_PILLOWS_DRIVERS = {"TIFF": "GTiff", "PNG": "PNG", "JPEG2000": "JP2OpenJPEG"}
+# GDAL would otherwise keep a twentieth of the memory. Strips need more, since a row of windows shares them.
+_CACHE_BYTES, _STRIPS_CACHE_BYTES = 2**26, 2**29
+_SOURCES = (".tif", ".tiff", ".jp2", ".png", ".jpg", ".jpeg", ".vrt")
+_DEEPEST = 8  # VRTs within each other
+
+
+def is_raster(path: object) -> bool:
+    return isinstance(path, str | os.PathLike) and Path(path).suffix.lower() in (*_DRIVERS, PART)
+
+
+def part_of(path: str, window: Window, size: tuple[int, int]) -> str:
+    """A small file in the cache that is read as that `window` of a raster, resampled to `size`."""
+    status = os.stat(path)
+    text = json.dumps({"source": path, "window": window, "size": size, "of": [status.st_size, status.st_mtime_ns]})
+    file = storage.cache_folder("parts", text) / (os.path.basename(path) + PART)
+    if not file.exists():
+        storage.write_atomically(file, text.encode())
+    return str(file)
 
 
 def read_bands(file: IO[bytes], kind: str, count: int = 4) -> np.ndarray:
     """[H, W, C]: the first `count` bands at most, as stored and not turned. `kind` is Pillow's name of the format."""
+    file.seek(0)
+    with _gdal(_CACHE_BYTES) as rasterio, rasterio.open(file, driver=_PILLOWS_DRIVERS[kind]) as raster:
+        return np.moveaxis(raster.read(raster.indexes[:count]), 0, -1)
+
+
+@contextmanager
+def _gdal(cache_bytes: int) -> Iterator[Any]:
     import rasterio  # slow to import, and photographs never need it
 
-    file.seek(0)
     with (
         warnings.catch_warnings(action="ignore", category=rasterio.errors.NotGeoreferencedWarning),
-        rasterio.Env(GDAL_CACHEMAX=_CACHE_BYTES),
+        rasterio.Env(GDAL_CACHEMAX=cache_bytes),
     ):
         try:
-            with rasterio.open(file, driver=_DRIVERS[kind]) as raster:
-                return np.moveaxis(raster.read(raster.indexes[:count]), 0, -1)
-        except rasterio.errors.RasterioIOError as error:  # which names a file in memory
+            yield rasterio
+        except rasterio.errors.RasterioIOError as error:  # which may name a file in memory
             raise OSError("it is cut short or damaged") from error
 
 
-def nodata_of(tags: Mapping[int, Any]) -> float | None:
-    try:
-        return float(tags[_GDAL_NODATA])
-    except (KeyError, TypeError, ValueError):
-        return None
-
-
-def states_alpha(tags: Mapping[int, Any]) -> bool:
-    """A GeoTIFF's word does not count, since GDAL by default marks a fourth band as alpha, near infrared too."""
-    return tags.get(Tag.ExtraSamples, (0,))[0] in (1, 2) and not any(tag in tags for tag in _GEOREFERENCES)
-
-
 class Raster:
-    """The header of a TIFF file of measurements, in any number type."""
+    """An open TIFF, JPEG 2000 or VRT file, for one thread at a time. Damage raises `OSError`."""
 
-    format = "TIFF"
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path, part = os.path.abspath(path), None
+        if self.path.endswith(PART):
+            part = json.loads(Path(path).read_bytes())
+            self.path = part["source"]
+        os.stat(self.path)
+        if (driver := _DRIVERS[Path(self.path).suffix.lower()]) == "VRT":
+            _check_sources(Path(self.path), _DEEPEST)
+        with _gdal(_CACHE_BYTES) as rasterio:
+            file = self._file = rasterio.open(Path(self.path), driver=driver)
+            matrix, crs = np.reshape(file.transform[:9], (3, 3)), file.crs.to_wkt() if file.crs else None
+        if "complex" in file.dtypes[0] or len(set(file.dtypes)) > 1:
+            raise InputError(f"{self.path}: its bands are {', '.join(set(file.dtypes))}. Save them in one real type.")
+        self._window: Window = part["window"] if part else (0, 0, file.width, file.height)
+        self.size: tuple[int, int] = tuple(part["size"]) if part else (file.width, file.height)
+        self.dtype, self.nodata = np.dtype(file.dtypes[0]), file.nodata
+        self.files: list[str] = file.files  # itself, and what else it is made of
+        self._colours = [colour.name for colour in file.colorinterp]
+        self._cache_bytes = _STRIPS_CACHE_BYTES if file.block_shapes[0][1] == file.width else _CACHE_BYTES
+        whole = None if np.array_equal(matrix, np.eye(3)) else Georeference(matrix, crs, (file.width, file.height))
+        self.georeference = whole and whole.of_window(self._window, self.size)
 
-    def __init__(self, tags: TiffImagePlugin.ImageFileDirectory_v2, channels: int, deep: bool) -> None:
-        self.tag_v2, self.channels, self.deep = tags, channels, deep
-        self.size = int(tags[Tag.ImageWidth]), int(tags[Tag.ImageLength])
-
-    @classmethod
-    def open(cls, file: IO[bytes], name: str) -> Self | None:
-        """None for any other file, and for a TIFF that is an ordinary 8-bit picture."""
-        file.seek(0)
-        start = file.read(16)
-        if len(start) < 16 or not start.startswith((b"II*\0", b"MM\0*", b"II+\0")):
+    @cached_property
+    def alpha(self) -> int | None:
+        """Its band's number. GDAL marks any fourth band so, near infrared too, so it must also look like a mask."""
+        if "alpha" not in self._colours:
             return None
-        tags = TiffImagePlugin.ImageFileDirectory_v2(start if start[2:3] == b"+" else start[:8])
-        if tags.next >= file.seek(0, io.SEEK_END):
-            raise OSError("it is cut short")
-        file.seek(tags.next)
-        tags.load(file)
-        bits, bands = set(tags.get(Tag.BitsPerSample, (1,))), tags.get(Tag.SamplesPerPixel, 1)
-        colours = {0: 1, 1: 1, 2: 3}.get(tags.get(Tag.PhotometricInterpretation, 1))
-        if colours is None or bits not in ({8}, {16}, {32}, {64}):
-            return None
-        alpha = bands == colours + 1 and tags.get(Tag.ExtraSamples, (0,))[0] in (1, 2)
-        numbers = tags.get(Tag.SampleFormat, (1,))[0]  # unsigned, signed, floating, unstated, and then complex
-        deep = bits != {8} or numbers not in (1, 4)
-        if not deep and numbers == 1 and (colours == 3 or bands == 1 or alpha):
-            return None
-        if numbers > 4:
-            raise InputError(f"{name}: a raster of complex numbers cannot be read. Save it as a TIFF of real numbers.")
-        if bands < colours or (colours == 1 and bands not in (1, 3) and not alpha):
-            raise InputError(
-                f"{name}: it has {bands} bands, and only rasters of one band or three can be read."
-                " Choose them with `gdal_translate -b 3 -b 2 -b 1`, or the like."
-            )
-        if len(tags.get(Tag.TileOffsets) or tags.get(Tag.StripOffsets, ())) < _chunks(tags):  # GDAL would give zeros
-            raise OSError("it holds fewer pixels than it states")
-        return cls(tags, (3 if bands >= 3 else 1) + (alpha and states_alpha(tags)), deep)
+        band = self._colours.index("alpha") + 1
+        with _gdal(_CACHE_BYTES):
+            rows = [
+                ((row, row + 1), (0, self._file.width))
+                for row in range(0, self._file.height, 1 + self._file.height // 16)
+            ]
+            values = np.concatenate([self._file.read(band, window=row).ravel() for row in rows])
+        shown = values[values > 0]
+        return band if not len(shown) or (shown == shown.max()).mean() > 0.8 else None
+
+    @property
+    def bands(self) -> list[int]:
+        """The numbers, from 1, of those that hold data."""
+        return [band for band in self._file.indexes if band != self.alpha]
+
+    @property
+    def names(self) -> list[str]:
+        return [self._file.descriptions[band - 1] or "" for band in self.bands]
+
+    @property
+    def picture_bands(self) -> list[int] | None:
+        """Those that make it a grey or colour picture, if it is one."""
+        if len(self.bands) in (1, 3):
+            return self.bands
+        colours = ("red", "green", "blue")
+        return [self._colours.index(each) + 1 for each in colours] if set(colours) <= set(self._colours) else None
+
+    @property
+    def has_palette(self) -> bool:
+        return bool({"palette", "cyan"} & set(self._colours))
+
+    def read(self, window: Window, bands: Sequence[int], size: tuple[int, int] | None = None) -> np.ndarray:
+        """[C, H, W] as stored, or resampled to `size`."""
+        from rasterio.enums import Resampling
+        from rasterio.windows import Window as Area
+
+        width, height = size or (window[2] - window[0], window[3] - window[1])
+        origin, end = np.reshape(self._window, (2, 2))
+        low, high = origin + np.reshape(window, (2, 2)) * (end - origin) / self.size
+        shrunk = (high - low)[0] / width
+        # Averaging a whole scene into a picture would take as long as predicting on it.
+        way = (
+            Resampling.nearest
+            if shrunk == 1 or shrunk > 16
+            else Resampling.average
+            if shrunk > 2
+            else Resampling.bilinear
+        )
+        with _gdal(self._cache_bytes):
+            area, shape = Area(*low, *(high - low)), (len(bands), height, width)
+            return self._file.read(list(bands), window=area, out_shape=shape, resampling=way)
+
+    def samples(self, window: Window, bands: Sequence[int], size: tuple[int, int] | None = None) -> Samples:
+        planes = self.read(window, [*bands, *filter(None, [self.alpha])], size)
+        alpha = planes[-1, ..., None] > 0 if self.alpha else None
+        return Samples(np.moveaxis(planes[: len(bands)], 0, -1), alpha, 1, self.nodata)
 
 
-def _chunks(tags: Mapping[int, Any]) -> int:
-    """How many strips or tiles the image needs."""
-    width, height = tags[Tag.ImageWidth], tags[Tag.ImageLength]
-    across, down = tags.get(Tag.TileWidth, width), tags.get(Tag.TileLength) or tags.get(Tag.RowsPerStrip) or height
-    planes = tags.get(Tag.SamplesPerPixel, 1) if tags.get(Tag.PlanarConfiguration) == 2 else 1
-    return math.ceil(width / across) * math.ceil(height / down) * int(planes)
+def _check_sources(vrt: Path, depth: int) -> None:
+    """GDAL would follow a VRT to any host, and read any file as pixels."""
+    for element in ElementTree.parse(io.BytesIO(vrt.read_bytes())).iter():
+        given = {key.lower(): value for key, value in element.attrib.items()}
+        tag = element.tag.lower()
+        if given.get("subclass", "VRTSourcedRasterBand") not in (
+            "VRTSourcedRasterBand",
+            "VRTWarpedDataset",
+            "VRTWarpedRasterBand",
+        ):
+            raise InputError(f"{vrt}: a VRT of the kind {given['subclass']} is not read. Save it as a GeoTIFF.")
+        if tag in ("sourcefilename", "sourcedataset") or given.keys() & {"sourcefilename", "sourcedataset"}:
+            name = element.text or ""
+            source = Path(vrt.parent if given.get("relativetovrt") == "1" else "", name)
+            if not (depth and source.suffix.lower() in _SOURCES and source.is_file()):
+                raise InputError(f"{vrt}: its source {name!r:.200} is no image on this machine. Build the VRT again.")
+            with source.open("rb") as file:
+                if b"<" in (start := file.read(1024))[:8] or b"<VRTDataset" in start:
+                    _check_sources(source, depth - 1)

@@ -17,7 +17,7 @@ def padded_size(sizes: Iterable[Size], divisor: int) -> Size:
 
 def collate_images(samples: Sequence[Sample], size: Size, targets: BatchTargets | None = None) -> Batch:
     """Pad the images to `size`, and put them beside `targets` of any task."""
-    inputs = np.zeros((len(samples), size[1], size[0], 3), np.uint8)
+    inputs = np.zeros((len(samples), size[1], size[0], samples[0].image.shape[2]), samples[0].image.dtype)
     for slot, sample in zip(inputs, samples, strict=True):
         width, height = sample.size
         if width > size[0] or height > size[1]:

@@ -13,6 +13,7 @@ from toolbox.errors import InputError
 
 CONTENT_BYTES, NAME_BYTES = 6, 4
 _SAMPLE = 4096
+_HUGE = 2**28  # bytes of a scene, which a thousand pages stand for
 _JPEG, _PNG, _START_OF_SCAN = b"\xff\xd8", b"\x89P", 0xDA
 
 
@@ -60,6 +61,8 @@ def content_marks(paths: Sequence[str], opener: Callable[[str], IO[bytes]] = ope
 def _content_mark(file: IO[bytes]) -> int:
     """In a compressed stream any change moves all that follows, so its length and a few pages stand for it."""
     kind = file.read(2)
+    if kind not in (_JPEG, _PNG) and (end := file.seek(0, os.SEEK_END)) > _HUGE:
+        return _sampled_mark(file, end, range(0, end, end // 1024))
     if kind not in (_JPEG, _PNG):
         file.seek(0)
         return _mark(hashlib.file_digest(file, "sha256").digest(), CONTENT_BYTES)  # type: ignore[call-overload]
@@ -67,8 +70,12 @@ def _content_mark(file: IO[bytes]) -> int:
     while kind == _JPEG and len(segment := file.read(4)) == 4 and segment[0] == 0xFF and segment[1] != _START_OF_SCAN:
         file.seek(max(int.from_bytes(segment[2:]) - 2, 0), os.SEEK_CUR)
     start, end = file.tell(), file.seek(0, os.SEEK_END)
-    sample = str(end - start).encode()
-    for at in (start, (start + end) // 2, max(end - _SAMPLE, start)):
+    return _sampled_mark(file, end - start, (start, (start + end) // 2, max(end - _SAMPLE, start)))
+
+
+def _sampled_mark(file: IO[bytes], length: int, places: Sequence[int]) -> int:
+    sample = str(length).encode()
+    for at in places:
         file.seek(at)
         sample += file.read(_SAMPLE)
     return _mark(sample, CONTENT_BYTES)

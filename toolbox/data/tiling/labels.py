@@ -42,7 +42,7 @@ def cut_labels(
         crowd=source.crowd[objects],
         difficult=source.difficult[objects] | (shares < KEPT_FROM),
         areas=source.areas[objects] * shares * np.repeat([tile.scale**2 for tile in flat], counts),
-        polygons=None,
+        polygons=None if source.polygons is None else np.where(shares == 1, source.polygons[objects], np.array(None)),
         fields=Fields.cat(
             [
                 source.fields.take(own[0]).transformed(t.matrix.inverse(), t.size)

@@ -1,10 +1,14 @@
 """One window on a large image."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import cv2
 import numpy as np
 import torch
+
+from toolbox.data.io.bands import by_threes
+from toolbox.data.io.scenes import Scene
 
 
 @dataclass(frozen=True)
@@ -28,10 +32,22 @@ class Tile:
     def cut(self, image: np.ndarray) -> np.ndarray:
         """From `image` [H, W, ...]: a view at scale 1, or else a resized copy of the window alone."""
         x1, y1, x2, y2 = self.window
-        pixels = image[y1:y2, x1:x2]
-        if self.size == (x2 - x1, y2 - y1):
+        return self._resized(image[y1:y2, x1:x2])
+
+    def read(self, image: np.ndarray | Scene) -> np.ndarray | None:
+        """As `cut`, but None where a scene has no data."""
+        if not isinstance(image, Scene):
+            return self.cut(image)
+        pixels = image.window(self.window, self.size if self.scale < 0.25 else None)  # or it may not fit in memory
+        return None if pixels is None else self._resized(pixels)
+
+    def _resized(self, pixels: np.ndarray) -> np.ndarray:
+        if self.size == pixels.shape[1::-1]:
             return pixels
-        return cv2.resize(pixels, self.size, interpolation=cv2.INTER_AREA if self.scale < 1 else cv2.INTER_LINEAR)
+        resize = partial(
+            cv2.resize, dsize=self.size, interpolation=cv2.INTER_AREA if self.scale < 1 else cv2.INTER_LINEAR
+        )
+        return by_threes(resize, pixels) if pixels.ndim == 3 else resize(pixels)
 
     def locate(self, points: np.ndarray) -> np.ndarray:
         """Points [..., 2] of the large image, in the tile's pixels."""

@@ -8,6 +8,7 @@ import cv2
 import numpy as np
 
 from toolbox.data.clipping import clip_objects
+from toolbox.data.io.bands import by_threes
 from toolbox.data.sample import Sample, Size
 from toolbox.errors import InputError
 from toolbox.structures.regions import translation
@@ -40,6 +41,8 @@ class GeometricTransform(Transform):
     """
 
     cuts_objects = True
+    only_slices = False
+    """Whether `warp` takes any bands, and a `Scene`. If not, it is given arrays of three bands at a time."""
     ignore_below = 0.4
     drop_below = 0.1
 
@@ -63,7 +66,11 @@ class GeometricTransform(Transform):
         matrix, size = self.geometry_for(sample, rng)
         if size == sample.size and np.array_equal(matrix, np.eye(3)):
             return sample
-        return self.moved(sample, matrix, self.warp(sample.image, matrix, size))
+
+        def warp(image: np.ndarray) -> np.ndarray:
+            return self.warp(image, matrix, size)
+
+        return self.moved(sample, matrix, warp(sample.image) if self.only_slices else by_threes(warp, sample.image))
 
     def moved(self, sample: Sample, matrix: np.ndarray, image: np.ndarray) -> Sample:
         """The sample with its objects moved by `matrix` into `image`."""

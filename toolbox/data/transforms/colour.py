@@ -21,6 +21,7 @@ class PhotoMetricDistortion(Transform):
     """Colour jitter: brightness (in levels of 255), contrast, saturation and hue (in degrees).
 
     Each changes half of the time. All four are linear in RGB, so they take one pass over the pixels.
+    Images of other than three bands have no colours, and change only in brightness and contrast.
     """
 
     def __init__(
@@ -38,6 +39,9 @@ class PhotoMetricDistortion(Transform):
     def __call__(self, sample: Sample, rng: np.random.Generator) -> Sample:
         drawn = rng.uniform(self.low, self.high)
         brightness, contrast, saturation, hue = np.where(rng.random(4) < 0.5, drawn, (0, 1, 1, 0))
+        if sample.image.shape[2] != 3:
+            shifts = (brightness + (1 - contrast) * sample.image[::4, ::4].mean((0, 1))).astype(np.float32)
+            return replace(sample, image=float(contrast) * sample.image + shifts)
         turn = math.cos(math.radians(hue)) * (np.eye(3) - GREY) + math.sin(math.radians(hue)) * AROUND_GREY
         linear = contrast * (GREY + saturation * turn)
         # Contrast pivots on the image's own mean, so that dark and pale images keep their detail.
@@ -55,6 +59,8 @@ class YOLOXHSVRandomAug(Transform):
 
     def __call__(self, sample: Sample, rng: np.random.Generator) -> Sample:
         shifts = (rng.uniform(-self.deltas, self.deltas) * (rng.random(3) < 0.5)).astype(int)
+        if sample.image.dtype != np.uint8:  # measurements have no hue
+            return replace(sample, image=sample.image + float(shifts[2]))
         table = np.arange(256)[:, None] + shifts
         table[:, 0] %= 180
         shifted = cv2.LUT(cv2.cvtColor(sample.image, cv2.COLOR_RGB2HSV), table.clip(0, 255).astype(np.uint8)[None])

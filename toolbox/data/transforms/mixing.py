@@ -25,7 +25,7 @@ class _Window(GeometricTransform):
 
     def warp(self, image: np.ndarray, matrix: np.ndarray, size: Size) -> np.ndarray:
         (left, top), (width, height) = self.corner, size
-        framed = np.full((height, width, 3), self.pad_val, np.uint8)
+        framed = np.full((height, width, 3), self.pad_val, image.dtype)
         shown = image[max(-top, 0) : max(height - top, 0), max(-left, 0) : max(width - left, 0)]
         framed[max(top, 0) :, max(left, 0) :][: shown.shape[0], : shown.shape[1]] = shown
         return framed
@@ -63,7 +63,7 @@ class Mosaic(MixingTransform):
             return sample
         canvas = np.array(self._canvas(sample.size))
         centre = (rng.uniform(self.low, self.high, 2) * canvas / 2).astype(int)
-        image, parts = np.empty((canvas[1], canvas[0], 3), np.uint8), []
+        image, parts = np.empty((canvas[1], canvas[0], sample.image.shape[2]), sample.image.dtype), []
         for number, after in enumerate(np.array([(0, 0), (1, 0), (0, 1), (1, 1)], bool)):
             part = partner() if number else sample
             part = self.resize(part, rng) if self.resize else part
@@ -95,7 +95,9 @@ class MixUp(MixingTransform):
         other = partner()
         corner = -rng.integers(np.maximum(np.subtract(other.size, sample.size), 0) + 1)
         other = _Window(corner.tolist(), sample.size, self.pad_val)(other, rng)
-        return _with_objects_of([sample, other], cv2.addWeighted(sample.image, 0.5, other.image, 0.5, 0))
+        rows = (each.image.reshape(each.size[1], -1) for each in (sample, other))  # for any number of bands
+        blend = cv2.addWeighted(next(rows), 0.5, next(rows), 0.5, 0)
+        return _with_objects_of([sample, other], blend.reshape(sample.image.shape))
 
 
 def _with_objects_of(parts: Sequence[Sample], image: np.ndarray) -> Sample:

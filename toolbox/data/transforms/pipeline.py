@@ -51,12 +51,17 @@ class Pipeline:
     def _through(self, stop: int, sample: Sample, draw: Draw, source: Source | None) -> Sample:
         for number, step in enumerate(self.steps[:stop]):
             rng = draw.rng(number, step.per_batch)
+            sample = sample if getattr(step, "only_slices", False) else _decoded(sample)
             if source and isinstance(step, MixingTransform):
                 sample = step.mix(sample, rng, partial(self._partner, number, draw, source, rng))
             else:
                 sample = step(sample, rng)
-        return sample
+        return _decoded(sample)
 
     def _partner(self, stop: int, draw: Draw, source: Source, rng: np.random.Generator) -> Sample:
         """It takes a random place far along the stream, and so is augmented in a way of its own."""
         return self._through(stop, source(rng), replace(draw, position=int(rng.integers(2**62))), source)
+
+
+def _decoded(sample: Sample) -> Sample:
+    return sample if isinstance(sample.image, np.ndarray) else replace(sample, image=np.asarray(sample.image))

@@ -6,9 +6,12 @@ import cv2
 import numpy as np
 
 from toolbox.arguments import require
+from toolbox.data.io.scenes import Scene
 from toolbox.data.sample import Sample, Size
 from toolbox.data.transforms.base import GeometricTransform, translation
 from toolbox.registry import TRANSFORMS
+
+_TRIES = 4  # for a window of a scene that is not nodata
 
 
 @TRANSFORMS.register_module()
@@ -58,7 +61,10 @@ class RandomCrop(GeometricTransform):
     With probability `around_object`, it is placed to hold one of the objects. With
     `follow_orientation`, its long side lies along the image's. A cut object is
     ignored when less than `ignore_below` of it is left, and dropped when less than `drop_below` is.
+    As the first step, it reads only its window of a large raster, and avoids nodata.
     """
+
+    only_slices = True
 
     def __init__(
         self,
@@ -83,7 +89,15 @@ class RandomCrop(GeometricTransform):
     def geometry_for(self, sample: Sample, rng: np.random.Generator) -> tuple[np.ndarray, Size]:
         matrix, size = self.geometry(sample.size, rng)
         objects = sample.corners[~sample.ignored]
-        if len(objects) and rng.random() < self.around_object:
+        at_object = len(objects) and rng.random() < self.around_object
+        if not at_object and isinstance(sample.image, Scene):
+            for _ in range(_TRIES):
+                x, y = (np.floor_divide(size, 2) - matrix[:2, 2]).astype(int).tolist()
+                if sample.image.window((x, y, x + 1, y + 1)) is not None:
+                    return matrix, size
+                matrix = self.geometry(sample.size, rng)[0]
+            at_object = len(objects)
+        if at_object:
             corners = objects[rng.integers(len(objects))]
             # Between the window that starts at the object and the one that ends at it.
             first, last = corners.min(0), corners.max(0) - size
@@ -94,3 +108,9 @@ class RandomCrop(GeometricTransform):
     def warp(self, image: np.ndarray, matrix: np.ndarray, size: Size) -> np.ndarray:
         left, top = int(-matrix[0, 2]), int(-matrix[1, 2])
         return image[top : top + size[1], left : left + size[0]]
+
+    def moved(self, sample: Sample, matrix: np.ndarray, image: np.ndarray) -> Sample:
+        if len(sample.labels) > 100:  # a scene may have thousands, each with a mask to move
+            corners = sample.corners + matrix[:2, 2]
+            sample = sample.keep_objects(((corners.max(1) > 0) & (corners.min(1) < image.shape[1::-1])).all(1))
+        return super().moved(sample, matrix, image)

@@ -123,6 +123,6 @@ class Letterbox(RandomChoiceResize):
     def warp(self, image: np.ndarray, matrix: np.ndarray, size: Size) -> np.ndarray:
         left, top = int(matrix[0, 2]), int(matrix[1, 2])
         width, height = round(matrix[0, 0] * image.shape[1]), round(matrix[1, 1] * image.shape[0])
-        framed = np.full((size[1], size[0], 3), self.pad_val, np.uint8)
+        framed = np.full((size[1], size[0], 3), self.pad_val, image.dtype)
         framed[top : top + height, left : left + width] = super().warp(image, matrix, (width, height))
         return framed

@@ -27,6 +27,7 @@ from toolbox.data.writers.destination import check_destination, filling
 from toolbox.data.writers.fitting import fit_labels
 from toolbox.data.writers.pictures import Copy, plan_copy, redraw
 from toolbox.data.writers.targets import UNWRITABLE, Coco, Dota, Target, Voc, roles
+from toolbox.data.writers.tools import Cvat, LabelMe, LabelStudio
 from toolbox.data.writers.yolo import Yolo, YoloObb, YoloPose, YoloSeg
 from toolbox.errors import InputError, first_few
 from toolbox.logs import with_progress
@@ -34,7 +35,8 @@ from toolbox.structures import Fields
 
 logger = logging.getLogger(__name__)
 
-TARGETS = {target.name: target for target in (Coco(), Voc(), Yolo(), YoloObb(), YoloSeg(), YoloPose(), Dota())}
+_KINDS = (Coco, Voc, Yolo, YoloObb, YoloSeg, YoloPose, Dota, Cvat, LabelMe, LabelStudio)
+TARGETS: dict[str, Target] = {kind.name: kind() for kind in _KINDS}
 # Readers take such label files for something else.
 _RESERVED_STEMS = ("classes", "_classes", "predefined_classes", "labels", "readme", "license")
 _RESERVED_SPLITS = ("names", "nc", "path", "classes", "kpt_shape", "images", "labels", "annotations", "tiles")
@@ -58,14 +60,20 @@ def write_dataset(
     if target.needs and target.needs not in next(iter(splits.values())).fields:
         raise InputError(f"{dataset.path}: no object has the {target.needs} that {target.name} is for. Use --to yolo.")
     held_out = _held_out(path, splits) if target.needs_validation else set()
-    splits = {name: fit_labels(labels, target) for name, labels in splits.items()}
     with filling(out) as root:
-        images = _Images(root, target)
-        splits = {name: images.place(labels, name) for name, labels in splits.items()}
-        target.write(root, splits, {str(new) for new, old in images.sources.items() if old in held_out})
-        images.copy()
-        _carry_tiles(root, splits, images.sources)
-    return splits
+        return write_splits(root, splits, target, held_out)
+
+
+def write_splits(
+    root: Path, splits: Mapping[str, Annotations], target: Target, held_out: set[str]
+) -> dict[str, Annotations]:
+    """With their images, into an empty folder. Returns the labels with their new paths."""
+    images = _Images(root, target)
+    placed = {name: images.place(fit_labels(labels, target), name) for name, labels in splits.items()}
+    target.write(root, placed, {str(new) for new, old in images.sources.items() if old in held_out})
+    images.copy()
+    _carry_tiles(root, placed, images.sources)
+    return placed
 
 
 def _with_the_same_fields(splits: dict[str, Annotations]) -> dict[str, Annotations]:
@@ -114,7 +122,7 @@ class _Names:
         return name
 
 
-def _file_name(text: str) -> str:
+def file_name(text: str) -> str:
     """Not hidden, not a path, and able to stand on a line of a list."""
     text = UNWRITABLE.sub("_", text).replace("\\", "_").replace("/", "_")
     text = text.encode()[:_LONGEST_STEM].decode(errors="ignore").strip()
@@ -139,7 +147,7 @@ def _read(dataset: Format, target: Target) -> dict[str, Annotations]:
                 f"{dataset.path}: YOLO gives boxes as fractions of the image, and {len(unsized)} image(s) are"
                 f" missing or unreadable and have no labelled size: {first_few(unsized, 3)}. Restore them."
             )
-        renamed[split] = names.take(_file_name(split))
+        renamed[split] = names.take(file_name(split))
         splits[renamed[split]] = labels
     if not splits:
         raise InputError(f"{dataset.path} has no images to convert.")
@@ -208,7 +216,7 @@ class _Images:
         if folder not in self.stems:
             self.stems[folder] = _Names(_RESERVED_STEMS)
         path = folder / (
-            self.stems[folder].take(self.target.image_stem(_file_name(stem))) + self.target.image_suffix(copy.suffix)
+            self.stems[folder].take(self.target.image_stem(file_name(stem))) + self.target.image_suffix(copy.suffix)
         )
         if path.stem != stem:
             self.renamed[source] = path.name

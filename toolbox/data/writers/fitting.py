@@ -30,7 +30,7 @@ def fit_labels(labels: Annotations, target: Target) -> Annotations:
             )
 
     if "rotation" in target.holds:
-        labels = labels.rotated(around_masks=True)
+        labels = labels.rotated(around_masks=True) if labels.oriented or "mask" not in target.holds else labels
     else:
         upright = np.concatenate(labels.bounds, 1)[:, UPRIGHT_CORNERS].reshape(-1, 4, 2)
         # Whether some corner of the upright box is far from all of the object's own.
@@ -68,7 +68,8 @@ def fit_labels(labels: Annotations, target: Target) -> Annotations:
 
 
 def _holds(target: Target, field: str) -> bool:
-    return "fields" in target.holds or field in target.holds
+    """A model's score is for the formats that can show one, and no loss to the others."""
+    return "fields" in target.holds or field in (*target.holds, "score")
 
 
 def _clipped(labels: Annotations) -> Annotations:

@@ -27,6 +27,9 @@ class Target(ABC):
     needs_validation: ClassVar[bool] = False  # whether its tools refuse data without a `train` and a `val`
     needs_opencv: ClassVar[bool] = False  # whether its tools open images with cv2.imread alone
 
+    def __init__(self, info: str = "") -> None:
+        self.info = info  # says which model made the labels, if one did
+
     def class_name(self, name: str) -> str:
         """The nearest name that the format can hold."""
         return UNWRITABLE.sub("_", name)
@@ -65,9 +68,6 @@ def home(split: str) -> Path:
 
 class Coco(Target):
     name, holds = "coco", ("crowd", "difficult", "area", "classes", "fields")
-
-    def __init__(self, info: str = "") -> None:
-        self.info = info
 
     def class_name(self, name: str) -> str:
         return name

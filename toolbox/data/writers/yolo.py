@@ -6,7 +6,6 @@ from typing import Any, ClassVar
 
 import numpy as np
 import yaml
-from scipy.spatial import KDTree
 
 from toolbox.data.annotations import Annotations
 from toolbox.data.formats.parsing import write_text
@@ -72,7 +71,7 @@ class YoloSeg(Yolo):
     def numbers(self, labels: Annotations) -> list[np.ndarray]:
         sizes = labels.sizes[labels.owners]
         masks = labels.fields["mask"].in_images(sizes).marks()
-        outlines = [_one_ring(rings or [corners]) for rings, corners in zip(masks, labels.corners, strict=True)]
+        outlines = [one_ring(rings or [corners]) for rings, corners in zip(masks, labels.corners, strict=True)]
         return [(outline / size).clip(0, 1) for outline, size in zip(outlines, sizes, strict=True)]
 
 
@@ -92,8 +91,10 @@ class YoloPose(Yolo):
         return {"kpt_shape": [len(skeleton.names), 3]} | {key: value for key, value in stated.items() if value}
 
 
-def _one_ring(rings: list[np.ndarray]) -> np.ndarray:
+def one_ring(rings: list[np.ndarray]) -> np.ndarray:
     """Pieces and holes are joined by the shortest way there and back, which has no area."""
+    from scipy.spatial import KDTree
+
     whole, *others = rings
     for ring in others:
         distances, nearest = KDTree(whole).query(ring)

@@ -45,7 +45,7 @@ class TokenCache:
 
     def tokens(self, image: Tensor, compute: Callable[[Tensor], Tensor]) -> Tensor:
         """For an image [3, H, W] whose padding is zero. That is left out, since it depends on the batch."""
-        real = image[0].ne(0) | image[1].ne(0) | image[2].ne(0)
+        real = image[0].ne(0) | image[1].ne(0) | image[-1].ne(0)
         height, width = (len(used) - int(used.flip(0).int().argmax()) for used in (real.any(1), real.any(0)))
         own = image[:, : -(-height // STRIDE) * STRIDE, : -(-width // STRIDE) * STRIDE].contiguous()
         key = hashlib.sha256(own.numpy().data).digest(), own.shape

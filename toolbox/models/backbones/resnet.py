@@ -28,6 +28,8 @@ def _conv(in_channels: int, out_channels: int, size: int, stride: int = 1) -> nn
 class Block(nn.Module):
     """A residual block of two 3x3 convolutions or, as a bottleneck, of 1x1, 3x3 and 1x1."""
 
+    folds_norms = True
+
     def __init__(
         self,
         in_channels: int,
@@ -78,7 +80,7 @@ class ResNet(nn.Module):
     `first_shortcut`, as in RT-DETR, the first block's shortcut has a convolution even where the widths agree.
     """
 
-    v1d = False
+    v1d, folds_norms = False, True
 
     def __init__(
         self,

@@ -143,7 +143,7 @@ def _positive_rois(rois: Tensor, match: Assignment, wanted: Tensor, count: int) 
 
 
 def _disturbed(targets: Targets, wanted: Tensor, count: int) -> tuple[Tensor, Assignment]:
-    index, boxes = disturbed_objects(targets, wanted, count, SPREADS)
+    index, boxes = disturbed_objects(targets, wanted, count, SPREADS, by_class=True)
     if targets.box_type is ROTATED:  # a head may write a box in any of its four ways
         quarters = (torch.arange(count, device=index.device) // wanted.sum(1, keepdim=True).clamp(min=1) + index) % 4
         sides = torch.where((quarters % 2 == 1).unsqueeze(2), boxes[..., 2:4].flip(2), boxes[..., 2:4])

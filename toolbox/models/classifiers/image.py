@@ -47,6 +47,9 @@ class ImageClassifier(Model):
     def export_outputs(self, data: dict[str, Any], **inputs: Tensor) -> dict[str, Tensor]:
         return dict(zip(("probabilities", "activations"), self(**data, mode="predict"), strict=True))
 
+    def frames(self, outputs: Sequence[str]) -> bool:
+        return True
+
     def per_class_weights(self) -> list[str]:
         layers = getattr(self.head, "class_layers", ())
         return [f"head.{name}" for name in self.head.state_dict() if name.partition(".")[0] in layers]

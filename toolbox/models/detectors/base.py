@@ -11,13 +11,16 @@ from torch import Tensor, nn
 from toolbox.arguments import Spec, call_with
 from toolbox.models.base import Model
 from toolbox.models.branches import FieldBranches
-from toolbox.models.detectors.padded_selection import padded_detections, padded_fields
+from toolbox.models.detectors.framed import can_be_moved, in_image, shown
+from toolbox.models.detectors.padded_selection import best_candidates, padded_detections, padded_fields
 from toolbox.models.detectors.selection import Cut, Selection, in_original_pixels, keeps_cap
 from toolbox.models.heads import Candidates
 from toolbox.models.preprocessor import DetDataPreprocessor
 from toolbox.models.priors import YOLOAnchorGenerator
 from toolbox.registry import BACKBONES, NECKS
 from toolbox.structures import Batch, Detections, Targets, box_type_named
+
+FIXED_ROWS, FIXED_WITH_FIELDS = 1000, 300  # TensorRT's TopK stops at 3,840
 
 
 class Outputs(NamedTuple):
@@ -111,22 +114,31 @@ class Detector(Model):
 
     def prediction_settings(self) -> dict[str, Any]:
         caps = {prefix: select.max_per_img for prefix, select in self._by_prefix(self.select, self.branch_selections)}
-        return {"score_thr": self.select.score_thr, "caps": caps}
+        return {"score_thr": self.select.score_thr, "caps": caps, "iou_threshold": self.select.iou_threshold}
 
     def export_inputs(self) -> dict[str, Tensor]:
-        return {"score_thr": torch.tensor(0.3)}
+        return {"score_thr": torch.tensor(0.3), "frame": torch.zeros(6)}
 
     def export_outputs(self, data: dict[str, Any], **inputs: Tensor) -> dict[str, Tensor]:
         sizes, capped = data["sizes"], keeps_cap(self.select.max_per_img, self.is_imported)
         out = self.outputs(data["inputs"], sizes)
         candidates = self.exportable_candidates(out)
         selections = dict(self._by_prefix(self.select, self.branch_selections))
-        rows = {
-            prefix + name: values
-            for prefix, own in self._by_prefix(candidates, candidates.branches)
-            for name, values in padded_detections(own, selections[prefix], sizes, inputs["score_thr"], capped).items()
-        }
-        return rows | padded_fields(self.fields, out.maps, rows) if self.fields else rows
+        outputs = {}
+        for prefix, own in self._by_prefix(candidates, candidates.branches):
+            rows = padded_detections(own, selections[prefix], sizes, inputs["score_thr"], capped)
+            rows = shown(rows, inputs["frame"], one_label=own.scores.shape[2] > 1 and not self.is_imported)
+            rows |= padded_fields(self.fields, out.maps, rows) if self.fields and not prefix else {}
+            outputs |= {prefix + name: values for name, values in in_image(rows, inputs["frame"]).items()}
+        return outputs
+
+    def fixed_outputs(self, data: dict[str, Any]) -> dict[str, Tensor]:
+        out = self.outputs(data["inputs"], data["sizes"])
+        rows = best_candidates(self.exportable_candidates(out), FIXED_WITH_FIELDS if self.fields else FIXED_ROWS)
+        return rows | (self.fields.outputs(out.maps, rows["boxes"], rows["labels"]) if self.fields else {})
+
+    def frames(self, outputs: Sequence[str]) -> bool:
+        return all(can_be_moved(name.rpartition(".")[2]) for name in outputs)
 
     def exportable_candidates(self, out: Any) -> Candidates:
         """Override this where `decode` has a step that PyTorch cannot export."""

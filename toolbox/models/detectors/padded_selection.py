@@ -33,7 +33,7 @@ def padded_detections(
         start = start + count * classes
     flat = torch.cat(levels, 1)
     # Only as many as pass in the busiest image go on, so a quiet batch is quick.
-    passing = _most(flat > score_thr, at_least=2)
+    passing = greatest_count(flat > score_thr, at_least=2)
     scores, places = best(flat, passing)
     passed = scores > score_thr
     if candidates.factors is not None:
@@ -51,7 +51,7 @@ def padded_detections(
     else:
         kept = greedy_survivors(boxes, labels, classes, select.iou_threshold, select.max_per_img if capped else 2**30)
     scores, order = best(
-        scores.where(kept, -1), select.max_per_img if capped else _most(kept, max(select.max_per_img, 2))
+        scores.where(kept, -1), select.max_per_img if capped else greatest_count(kept, max(select.max_per_img, 2))
     )
     found = scores >= 0
     boxes, labels = take(boxes, order).where(found.unsqueeze(2), 0), labels.gather(1, order).where(found, -1)
@@ -61,10 +61,23 @@ def padded_detections(
     return rows
 
 
+def best_candidates(candidates: Candidates, count: int) -> dict[str, Tensor]:
+    """As `padded_detections` with no threshold and no NMS, in shapes that are known beforehand."""
+    classes, factors = candidates.scores.shape[2], candidates.factors
+    flat = (candidates.scores if factors is None else candidates.scores * factors.unsqueeze(2)).flatten(1)
+    scores, places = flat.topk(min(count, flat.shape[1]))
+    priors, images = places // classes, torch.arange(len(flat)).unsqueeze(1)
+    boxes = (
+        take(candidates.boxes.flatten(1, 2), places) if candidates.boxes.ndim == 4 else take(candidates.boxes, priors)
+    )
+    fields = {name: values[images, priors] for name, values in candidates.fields.items()}
+    return {"boxes": boxes, "scores": scores, "labels": places - priors * classes, **fields}
+
+
 def padded_fields(branches: FieldBranches, maps: Sequence[Tensor], rows: Mapping[str, Tensor]) -> dict[str, Tensor]:
     """For the `rows` of `padded_detections`. The branches look at as many as the busiest image has."""
     found = rows["labels"] >= 0
-    count = _most(found, at_least=2)
+    count = greatest_count(found, at_least=2)
     looked, back = torch.arange(count).clamp(max=found.shape[1] - 1), found.cumsum(1).sub(1).clamp(min=0)
     boxes, labels = (rows[name].index_select(1, looked) for name in ("boxes", "labels"))
     images = torch.arange(found.shape[0]).unsqueeze(1)
@@ -74,7 +87,7 @@ def padded_fields(branches: FieldBranches, maps: Sequence[Tensor], rows: Mapping
     }
 
 
-def _most(marked: Tensor, at_least: int) -> int:
+def greatest_count(marked: Tensor, at_least: int) -> int:
     """The greatest count in a row, which the graph learns only as it runs."""
     count: Any = marked.sum(1).max().clamp(min=at_least).item()
     torch._check(count >= at_least)

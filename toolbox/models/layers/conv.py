@@ -36,6 +36,8 @@ class Conv2d(nn.Conv2d):
 class ConvBlock(nn.Module):
     """`conv`, then a norm, stored as `bn` or `gn`, then `activate`. The last two may be None."""
 
+    folds_norms = True
+
     def __init__(self, conv: nn.Conv2d, norm: nn.Module | None, activate: nn.Module | None) -> None:
         super().__init__()
         self.conv, self.in_channels, self.out_channels = conv, conv.in_channels, conv.out_channels

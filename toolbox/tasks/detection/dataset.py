@@ -4,8 +4,8 @@ import hashlib
 import logging
 import os
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import Self
+from dataclasses import asdict, replace
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -14,15 +14,17 @@ from toolbox import storage
 from toolbox.arguments import Spec, call_with, require
 from toolbox.data.annotations import Annotations
 from toolbox.data.dataset import Dataset, unknown_classes
-from toolbox.data.facts import Facts, level_facts, levels_in
+from toolbox.data.facts import Facts, level_facts, scale_in
 from toolbox.data.headers import images_present, reconcile, require_images
+from toolbox.data.io.bands import Bands
 from toolbox.data.io.cache import PixelCache
-from toolbox.data.io.images import fit_levels, read_image
-from toolbox.data.io.levels import Levels
+from toolbox.data.io.images import Scale, fit_levels, read_image
+from toolbox.data.io.rasters import is_raster
+from toolbox.data.io.scenes import LARGE, fit_bands, open_image
 from toolbox.data.loading.collate import collate
 from toolbox.data.sample import Sample, Size
 from toolbox.data.seeding import Draw
-from toolbox.data.splits.boxes import BoxSplits, for_model, with_one_class_list
+from toolbox.data.splits.boxes import SceneSplits, for_model, with_one_class_list
 from toolbox.data.splits.origins import tile_facts
 from toolbox.data.transforms import Pipeline
 from toolbox.errors import InputError
@@ -30,6 +32,7 @@ from toolbox.registry import DATASETS
 from toolbox.structures import HORIZONTAL, ROTATED, Batch, BoxType, Detections
 from toolbox.tasks.detection.before_training import check_before_training, misfits
 from toolbox.tasks.detection.filters import TrainingFilter, without_missing_images
+from toolbox.tasks.detection.ground import Ground, at_one_resolution, resolutions
 from toolbox.tasks.detection.learnt_fields import arranged, field_numbers, mirror_misfits, require_fields, with_only
 
 logger = logging.getLogger(__name__)
@@ -46,11 +49,13 @@ class DetectionDataset(Dataset):
     `final_stage=dict(fraction=0.1)` leaves mosaic and mix-up out of the last tenth of a run, or gives
     that its own `pipeline`. Training keeps up to `cache_mb` megabytes of decoded images. With `repeat_below=t`, an
     image whose rarest class is in a share f < t of the images is drawn sqrt(t / f) times an epoch (Gupta et al., 2019).
+    `bands` chooses among those of the images, counting from 1.
     """
 
     task = "detection"
     truth: Annotations
-    levels: Levels | None = None
+    levels: Scale | None = None
+    ground: Ground | None = None
     _cache: PixelCache | None = None
 
     def __init__(
@@ -65,7 +70,9 @@ class DetectionDataset(Dataset):
         repeat_below: float = 0,
         box_type: BoxType = HORIZONTAL,
         learnt_fields: Sequence[str] = (),
+        bands: Sequence[int] | None = None,
     ) -> None:
+        self.bands = bands
         require(
             0 <= cache_mb < float("inf") and 0 <= repeat_below <= 1, "cache_mb is 0 or more, and repeat_below 0 to 1"
         )
@@ -86,7 +93,8 @@ class DetectionDataset(Dataset):
         sides = splits.for_training(self.split, validation.split, elsewhere, self.earlier)
         sides = with_one_class_list(splits.dataset, *sides, self.classes, self.earlier.get("classes", ()))
         train, validation.truth = self.filter.present(*map(self._as_learnt, sides))
-        self.truth = arranged(self.filter(train), self.earlier.get("about_fields", {}))
+        self.truth, on_ground = at_one_resolution(self.filter(train), self.earlier)
+        self.truth = arranged(self.truth, self.earlier.get("about_fields", {}))
         self._require_fields()
         check_before_training(self.truth, validation.truth, self.pipeline)
         for role, labels in (("Training", self.truth), ("Validation", validation.truth)):
@@ -106,8 +114,11 @@ class DetectionDataset(Dataset):
         ]
         cut = tile_facts(paths := train.paths.tolist())
         facts |= {"tiling": cut["tiling"]} if cut else {}
-        facts |= level_facts(self.earlier, lambda: fit_levels(paths) or cut.get("levels"))
-        self.levels = levels_in(facts)
+        facts |= self._band_facts() or level_facts(self.earlier, lambda: fit_levels(paths) or cut.get("levels"))
+        facts |= on_ground
+        if splits.areas:
+            facts["held_out_areas"] = {mark: list(map(list, windows)) for mark, windows in splits.areas.items()}
+        self.levels = scale_in(facts)
         if about := {name: own for name, field in self.truth.fields.typed().items() if (own := field.about())}:
             facts["about_fields"] = about
         fields = validation.truth.fields.filled(self.truth.fields, len(validation.truth.labels))  # for its losses
@@ -115,7 +126,8 @@ class DetectionDataset(Dataset):
         validation._follow(facts)
         validation.shared = splits.shared
         self.misfits = misfits(self.truth, self.pipeline) + mirror_misfits(self.truth, self.pipeline)
-        self._cache = PixelCache(self.truth.sizes, self.cache_mb * 2**20)
+        held = self.truth.sizes * ~np.array([*map(self._is_large, range(len(self)))])[:, None]
+        self._cache = PixelCache(held, self.cache_mb * 2**20, self._band_count)
         self._files = np.repeat(np.arange(len(self)), _repeats(self.truth, self.repeat_below))
         if self.repeat_below:
             self.truth = self.truth.take_images(self._files)
@@ -139,7 +151,22 @@ class DetectionDataset(Dataset):
         learnt = facts.get("max_objects", 0)
         return {**facts, "max_objects": max(learnt, int(self.truth.counts.max())), "learnt_objects": learnt}
 
-    def _splits(self, root: str) -> BoxSplits:
+    def _band_facts(self) -> Facts:
+        if "classes" in self.earlier:
+            return {"bands": self.earlier["bands"]} if "bands" in self.earlier else {}
+        centres = np.split(self.truth.corners.mean(1), self.truth.offsets[1:-1])
+        bands = fit_bands(self.truth.paths.tolist(), centres, self.bands)
+        return {"bands": asdict(bands)} if bands else {}
+
+    @property
+    def _band_count(self) -> int | None:
+        return len(self.levels.used) if isinstance(self.levels, Bands) else None
+
+    def _is_large(self, index: int) -> bool:
+        bands = max(self.levels.count if isinstance(self.levels, Bands) else 3, 3)
+        return self.truth.sizes[index].prod() * bands > LARGE and is_raster(self.name(index))
+
+    def _splits(self, root: str) -> SceneSplits:
         return _splits(root, detailed=bool(self.learnt_fields))
 
     def _as_learnt(self, labels: Annotations) -> Annotations:
@@ -150,10 +177,17 @@ class DetectionDataset(Dataset):
 
     def _follow(self, facts: Facts) -> None:
         """See images as the model did in training: on its scale and, if it learnt from tiles, in such tiles."""
-        self.levels, tiling = levels_in(facts), facts.get("tiling")
+        self.levels, tiling = scale_in(facts), facts.get("tiling")
         if tiling and not tile_facts(self.truth.paths.tolist()):
             one_tile = self.truth.sizes.max() <= tiling["size"] and list(tiling["scales"]) == [1]
             self.tiling = None if one_tile else tiling
+        self.ground = Ground.of(facts, self.pipeline)
+        if self.ground and not self.tiling:
+            paths = self.truth.paths.tolist()
+            images = zip(paths, self.truth.sizes.tolist(), resolutions(paths), strict=True)
+            self.tiling = (
+                asdict(self.ground.tiling) if any(self.ground.suited(None, *each) for each in images) else None
+            )
 
     def __len__(self) -> int:
         return len(self.truth)
@@ -174,7 +208,9 @@ class DetectionDataset(Dataset):
     def sample(self, index: int) -> Sample:
         """The image as it is on disk, with its objects."""
         truth, objects = self.truth, self.truth.objects_of(index)
-        if self._cache is None:
+        if self._is_large(index):
+            image: Any = open_image(self.name(index), self.levels)
+        elif self._cache is None:
             image = self._decode(index)
         else:
             image = self._cache.get(self._files[index], lambda _: self._decode(index))
@@ -191,7 +227,7 @@ class DetectionDataset(Dataset):
 
     def batch(self, draws: Sequence[Draw], size: Size) -> Batch:
         if not draws:
-            nothing = Sample.unlabelled(np.zeros((size[1], size[0], 3), np.uint8))
+            nothing = Sample.unlabelled(np.zeros((size[1], size[0], self._band_count or 3), np.uint8))
             blank = collate([replace(nothing, fields=self.truth.fields.take(slice(0)))], size, self.box_type)
             return replace(blank, sizes=torch.zeros_like(blank.sizes))
         samples = [self._pipeline_for(draw)(self.sample(draw.index), draw, self._any_sample) for draw in draws]
@@ -235,8 +271,8 @@ def class_shares(truth: Annotations) -> np.ndarray:
     return np.bincount(present, minlength=len(truth.classes)) / len(truth)
 
 
-def _splits(root: str, detailed: bool = False) -> BoxSplits:
-    return BoxSplits(storage.local_dataset(root), detailed)
+def _splits(root: str, detailed: bool = False) -> SceneSplits:
+    return SceneSplits(storage.local_dataset(root), detailed)
 
 
 def _digest(paths: np.ndarray) -> str:

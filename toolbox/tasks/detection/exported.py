@@ -17,10 +17,13 @@ LEAST_SHARE = 0.9
 def exported_detections(graph: ExportedGraph, batch: Batch, cut: Cut | None) -> list[Detections]:
     cut = cut or Cut(graph.prediction_settings()["score_thr"], capped=True)
     out, caps = graph.run(batch, score_thr=np.array(cut.score_thr, np.float32)), _caps(graph) if cut.capped else {}
+    settings = graph.prediction_settings()
     by_branch: dict[str, dict[str, Tensor]] = {}
     for name, values in out.items():
         branch, dot, column = name.rpartition(".")
-        by_branch.setdefault(branch, {})[column] = values[:, : caps.get(branch + dot)]
+        by_branch.setdefault(branch, {})[column] = (
+            values if settings.get("fixed") else values[:, : caps.get(branch + dot)]
+        )
 
     def rows(columns: dict[str, Tensor], image: int, branches: dict[str, Detections]) -> Detections:
         own = {name: values[image, columns["labels"][image] >= 0] for name, values in columns.items()}
@@ -33,6 +36,10 @@ def exported_detections(graph: ExportedGraph, batch: Batch, cut: Cut | None) -> 
         rows(headline, image, {name: rows(columns, image, {}) for name, columns in by_branch.items()})
         for image in range(len(batch))
     ]
+    if settings.get("fixed"):  # such a graph leaves the threshold and NMS to its caller
+        found = [each[each.scores > cut.score_thr] for each in found]
+        found = [each if settings["iou_threshold"] is None else each.nms(settings["iou_threshold"]) for each in found]
+        found = [each[: caps.get("")] for each in found]
     return in_original_pixels(found, batch)
 
 

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Generator, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Any
 
@@ -10,16 +10,22 @@ import numpy as np
 from mmengine.dist import get_rank, get_world_size
 
 from toolbox.arguments import call_with
-from toolbox.data.tiling import Tiling
+from toolbox.data.io.rasters import is_raster
+from toolbox.data.io.scenes import Scene, open_image
+from toolbox.data.tiling import Tile, Tiling
 from toolbox.errors import InputError
+from toolbox.inference.ahead import read_ahead
 from toolbox.inference.images import Backend, Inference
 from toolbox.inference.predictor import Loaded, Predictor
-from toolbox.inference.sources import Origin
+from toolbox.inference.sources import Images, Origin, in_order_of_numbers
 from toolbox.inference.sweeps import Step, Sweep
+from toolbox.inference.tracking import Tracker, with_tracks
+from toolbox.logs import with_progress
 from toolbox.models.detectors.selection import Cut, keeps_cap
 from toolbox.ops import canonical_rbox
 from toolbox.structures import ROTATED, Detections
 from toolbox.tasks.detection.dataset import DetectionDataset
+from toolbox.tasks.detection.ground import Ground
 from toolbox.tasks.detection.results import Prediction
 
 logger = logging.getLogger(__name__)
@@ -47,6 +53,7 @@ class DetectionPredictor(Predictor):
         self.scoring_thr = max(LOW_ENOUGH_TO_SCORE, self._lowest)
         self.tiling = call_with(Tiling, tile, "val_cfg.tile") if tile else None  # as in the run's validation
         self._learnt_tiling = call_with(Tiling, facts["tiling"], "tiling") if facts.get("tiling") else None
+        self._ground = Ground.of(facts, loaded.inference.pipeline)
 
     def follow_with(self, second: Callable[[], Predictor], margin: float) -> None:
         self.then, self.margin = second(), margin
@@ -59,11 +66,12 @@ class DetectionPredictor(Predictor):
             raise InputError(f"score_thr: expected a number from 0 to 1, got {threshold}.")
         asked = call_with(Tiling, {"size": tile}, "tile") if isinstance(tile, int) else tile or self.tiling
         cut = {"score_thr": threshold, "scoring_thr": self.scoring_thr}
-        for tiling, alike in groupby(origins, lambda origin: asked or self._tiling_for(origin)):
+        for tiling, alike in groupby(origins, lambda origin: self._tiling_for(origin, asked)):
             if tiling:  # merging also heeds the views of an object that are below the threshold
                 low = Cut(min(threshold, self._lowest), self._capped)
                 for origin in alike:
-                    yield self._result(predict_in_tiles(inference, origin.read(), tiling, cut=low), origin, cut)
+                    found = predict_in_tiles(inference, origin.open(), tiling, bool(self._ground), cut=low)
+                    yield self._result(found, origin, cut)
             else:  # a score that equals the threshold stays
                 for origin, found in inference.stream(
                     alike, Origin.read, cut=Cut(threshold * (1 - 1e-6), self._capped)
@@ -72,10 +80,28 @@ class DetectionPredictor(Predictor):
                         logger.warning("An image fills most of the %d queries. --tile may find more.", self._queries)
                     yield self._result(found, origin, cut if self._capped else cut | {"scoring_cap": self._cap})
 
-    def _tiling_for(self, origin: Origin) -> Tiling | None:
+    def track(
+        self, frames: Images, score_thr: float | None = None, line: Sequence[float] | None = None, tile: Any = None
+    ) -> Iterator[Prediction]:
+        tracker = Tracker(self.score_thr if score_thr is None else score_thr, line=line)
+        for number, result in enumerate(
+            self.stream(in_order_of_numbers(frames), max(tracker.lowest, self.scoring_thr), tile)
+        ):
+            if result.frame == 0 < number:
+                raise InputError(f"{result.origin.name}: one video is tracked at a time. Name it alone.")
+            result.origin.frame, tracker.patience = number, round(result.origin.rate) or tracker.patience
+            rows, ids = tracker.follow(result.detections)
+            found = with_tracks((result := result[np.array(rows, int)]).detections, ids)
+            tally = tracker.tally(self.classes)
+            yield replace(result, answer=found, scored=found, cut={}, tally=tally)
+
+    def _tiling_for(self, origin: Origin, asked: Tiling | None) -> Tiling | None:
         """A model that learnt from tiles sees a larger image in tiles."""
-        tiling = self._learnt_tiling
-        return tiling if tiling and max(origin.size) > tiling.size else None
+        learnt = self._learnt_tiling
+        tiling = asked or (learnt if learnt and max(origin.size) > learnt.size else None)
+        if self._ground and origin.georeference:
+            return self._ground.suited(tiling, origin.name, origin.size, origin.georeference.resolution)
+        return tiling
 
     def _result(self, found: Detections, origin: Origin, cut: dict[str, float]) -> Prediction:
         if not isinstance(found, Detections):
@@ -90,7 +116,7 @@ class DetectionPredictor(Predictor):
         leaders: Sequence[int] = range(len(shown))
         if len(scored) > len(shown):
             leaders = scored.leaders().unique(return_inverse=True)[1].tolist()
-        then = self.then.in_boxes(origin.read(self.then.levels), _with_margin(shown, self.margin)) if self.then else ()
+        then = self.then.in_boxes(origin.open(self.then.levels), _with_margin(shown, self.margin)) if self.then else ()
         ids = self.loaded.facts.get("category_ids", ())
         return Prediction(
             shown, self.classes, origin, then=then, category_ids=ids, scored=scored, leaders=leaders, cut=cut
@@ -108,11 +134,25 @@ def _with_margin(detections: Detections, margin: float) -> np.ndarray:
     return grown
 
 
-def predict_in_tiles(inference: Inference, image: np.ndarray, tiling: Tiling, **options: Any) -> Detections:
-    """Each tile goes through the pipeline as an image of its own."""
-    size = image.shape[1], image.shape[0]
+def predict_in_tiles(
+    inference: Inference, image: np.ndarray | Scene, tiling: Tiling, full: bool = False, **options: Any
+) -> Detections:
+    """Each tile goes through the pipeline as an image of its own. One that is not `full` is scaled up by a `Resize`."""
+    size, side = (image.shape[1], image.shape[0]), tiling.size if full and inference.pipeline.steps else 0
+
+    def read(tile: Tile) -> tuple[Tile, np.ndarray | None]:
+        pixels = tile.read(image)
+        if pixels is not None and min(pixels.shape[:2]) < side - 1:
+            pixels = np.pad(pixels, [(0, max(side - each, 0)) for each in pixels.shape[:2]] + [(0, 0)])
+        return tile, pixels
+
     tiles = tiling.tiles(size)
-    return tiling.merge(tiles, inference((tile.cut(image) for tile in tiles), **options), size)
+    read_tiles = with_progress(read_ahead(read, tiles, inference.batch_size), "Tiles", len(tiles))
+    with_data = ((tile, pixels) for tile, pixels in read_tiles if pixels is not None)
+    answers = {tile: found for (tile, _), found in inference.stream(with_data, lambda each: each[1], **options)}
+    if not answers:  # what a model finds in no data is of the right form, and means nothing
+        return inference([np.ones((64, 64, image.shape[2]), np.uint8)], **options)[0].above(2)
+    return tiling.merge(list(answers), list(answers.values()), size)
 
 
 @dataclass(frozen=True)
@@ -124,10 +164,25 @@ class InTiles(Sweep):
     batch_size: int
     gives_losses = False
 
-    def batches(self, model: Backend) -> Generator[tuple[list[int], np.ndarray], None, None]:
+    def batches(self, model: Backend) -> Generator[tuple[list[int], Any], None, None]:
         for index in range(get_rank(), len(self.dataset), get_world_size()):
-            yield [index], self.dataset.sample(index).image
+            name = self.dataset.name(index)
+            yield (
+                [index],
+                open_image(name, self.dataset.levels) if is_raster(name) else self.dataset.sample(index).image,
+            )
 
     def step(self, model: Any, with_losses: bool) -> Step:
         inference = Inference(model, self.dataset.pipeline, self.batch_size)
-        return lambda image: ([predict_in_tiles(inference, image, self.tiling)], {})
+        ground = self.dataset.ground
+
+        def predict(image: np.ndarray | Scene) -> tuple[list[Any], dict[str, float]]:
+            tiling: Tiling | None = self.tiling
+            if ground and isinstance(image, Scene) and image.georeference:
+                asked = None if self.tiling == ground.tiling else self.tiling
+                tiling = ground.suited(asked, image.raster.path, image.raster.size, image.georeference.resolution)
+            return [predict_in_tiles(inference, image, tiling, bool(ground))] if tiling else inference(
+                [np.asarray(image)]
+            ), {}
+
+        return predict

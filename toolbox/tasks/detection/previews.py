@@ -10,7 +10,9 @@ import numpy as np
 import torch
 
 from toolbox.data.annotations import Annotations
-from toolbox.data.io.images import fit_levels, read_image
+from toolbox.data.io.images import fit_levels
+from toolbox.data.io.rasters import PART
+from toolbox.data.io.scenes import read_picture
 from toolbox.evaluation.diagnosis import MISTAKES, Diagnosis, Verdict
 from toolbox.structures import Detections, Fields
 from toolbox.visualization.boxes import draw_boxes, scaled
@@ -27,36 +29,46 @@ _levels = lru_cache(maxsize=1)(fit_levels)  # one scale for all the pictures of 
 
 def draw_comparison(truth: Annotations, index: int, detections: Detections, score_thr: float) -> np.ndarray:
     """Labels on the left and detections on the right."""
-    image, scale = _page_sized_image(truth, index)
+    image, scale, origin = _page_sized_image(truth, index)
     objects, found = truth.objects_of(index), detections[detections.scores >= score_thr]
-    corners = found.box_type.corners(found.boxes).numpy()
-    true, own = (scaled(fields, scale, image) for fields in (truth.fields.take(objects), found.fields))
+    corners = found.box_type.corners(found.boxes).numpy() - origin
+    true, own = (scaled(fields, scale, image, origin) for fields in (truth.fields.take(objects), found.fields))
     return side_by_side(
-        draw_boxes(image, truth.corners[objects] * scale, truth.labels[objects], truth.classes, fields=true),
+        draw_boxes(image, (truth.corners[objects] - origin) * scale, truth.labels[objects], truth.classes, fields=true),
         draw_boxes(image, corners * scale, found.labels.numpy(), truth.classes, found.scores.numpy(), fields=own),
     )
 
 
 def compare(truth: Annotations, diagnosis: Diagnosis, index: int, mistakes: Sequence[int]) -> Comparison:
     """With each box coloured by what became of it. `mistakes` counts each of `MISTAKES` in image `index`."""
-    picture, scale = _page_sized_image(truth, index)
-    size, objects = picture.shape[1::-1], truth.objects_of(index)
+    picture, scale, origin = _page_sized_image(truth, index)
+    size, objects = picture.shape[1::-1], np.arange(*truth.offsets[index : index + 2])
+
+    def shown(corners: np.ndarray) -> np.ndarray:
+        """A picture may be of part of a scene."""
+        whole = size[0] >= int(truth.sizes[index, 0] * scale) and size[1] >= int(truth.sizes[index, 1] * scale)
+        return whole | ((corners.max(1) > origin) & ((corners.min(1) - origin) * scale < size)).all(1)
+
+    objects = objects[shown(truth.corners[objects])]
     names = [truth.classes[label] for label in truth.labels[objects]]
-    labels = _outlines(truth.corners[objects] * scale, diagnosis.object_verdicts[objects], names, size)
-    labels[:0] = _marks(scaled(truth.fields.take(objects), scale, picture), diagnosis.object_verdicts[objects])
+    labels = _outlines((truth.corners[objects] - origin) * scale, diagnosis.object_verdicts[objects], names, size)
+    labels[:0] = _marks(scaled(truth.fields.take(objects), scale, picture, origin), diagnosis.object_verdicts[objects])
 
     own, everything = np.flatnonzero(diagnosis.images == index), diagnosis.detections
     own = own[np.argsort(-everything.scores.numpy()[own], kind="stable")]
     corners = everything.box_type.corners(everything.boxes[own]).numpy()
+    own, corners = own[shown(corners)], corners[shown(corners)] - origin
     names = [f"{truth.classes[int(everything.labels[i])]} {everything.scores[i]:.2f}" for i in own]
     detections = _outlines(corners * scale, diagnosis.verdicts[own], names, size)
-    detections[:0] = _marks(scaled(everything.fields.take(torch.tensor(own)), scale, picture), diagnosis.verdicts[own])
+    detections[:0] = _marks(
+        scaled(everything.fields.take(torch.tensor(own)), scale, picture, origin), diagnosis.verdicts[own]
+    )
 
     kinds = zip((kind.name.lower() for kind in MISTAKES), mistakes, strict=True)
     tags = [(kind, f"{count:,} {kind}") for kind, count in kinds if count]
-    if max(len(own), truth.counts[index]) > MOST_OUTLINES:
+    if max(len(own), len(objects)) > MOST_OUTLINES:
         tags.append(("ignored", f"only {MOST_OUTLINES} boxes are drawn"))
-    return Comparison(Path(truth.paths[index]).name, tags, picture, labels, detections)
+    return Comparison(Path(truth.paths[index]).name.removesuffix(PART), tags, picture, labels, detections)
 
 
 def _outlines(corners: np.ndarray, verdicts: np.ndarray, names: Sequence[str], size: Sequence[int]) -> list[Outline]:
@@ -93,9 +105,10 @@ def _marks(fields: Fields, verdicts: np.ndarray) -> list[Outline]:
     ]
 
 
-def _page_sized_image(truth: Annotations, index: int) -> tuple[np.ndarray, float]:
-    """The image at a size that suits a page, and what it was scaled by."""
-    image = read_image(str(truth.paths[index]), _levels(tuple(truth.paths.tolist())))
+def _page_sized_image(truth: Annotations, index: int) -> tuple[np.ndarray, float, np.ndarray]:
+    """The image at a size that suits a page, what it was scaled by, and its pixel at the top left."""
+    levels = _levels(tuple(truth.paths.tolist()))
+    image, origin = read_picture(str(truth.paths[index]), levels, truth.corners[truth.objects_of(index)])
     scale = LONG_SIDE / max(image.shape[:2])
     size = max(round(image.shape[1] * scale), 1), max(round(image.shape[0] * scale), 1)
-    return cv2.resize(image, size, interpolation=cv2.INTER_AREA if scale < 1 else cv2.INTER_CUBIC), scale
+    return cv2.resize(image, size, interpolation=cv2.INTER_AREA if scale < 1 else cv2.INTER_CUBIC), scale, origin

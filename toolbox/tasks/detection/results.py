@@ -1,17 +1,23 @@
 """What a detector's predictor returns for one image."""
 
+import json
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Self
 
 import numpy as np
+import torch
 
-from toolbox.errors import InputError, first_few
+from toolbox.data.straightening import least_turned, straighten
+from toolbox.errors import InputError, did_you_mean, first_few
+from toolbox.evaluation.maps import geojson, write_geopackage
 from toolbox.evaluation.writing import coco_rows, detection_rows
 from toolbox.inference.results import Result
-from toolbox.structures import Detections, Mask
+from toolbox.structures import ROTATED, Detections, Mask
 from toolbox.visualization import draw_boxes, draw_detections
+from toolbox.visualization.boxes import draw_tracks
 from toolbox.visualization.labelling import SMALLEST_SIDE
 
 
@@ -22,7 +28,7 @@ class Prediction(Result):
     `then` has the second model's result for each detection, whose `source` is the straightened crop.
     At a threshold as low as that of scoring, `scored` also holds each object's less likely classes, and `leaders`
     says which of `detections` each of those is.
-    `cut` is what `tbx eval` must know of how the list was made.
+    `cut` is what `tbx eval` must know of how the list was made. In tracking, `tally` has the counts so far.
     """
 
     then: Sequence[Result]
@@ -30,6 +36,7 @@ class Prediction(Result):
     scored: Detections = field(repr=False)
     leaders: Sequence[int] = field(repr=False)
     cut: Mapping[str, float] = field(repr=False)
+    tally: Mapping[str, Any] = field(default_factory=dict, repr=False)
 
     @property
     def detections(self) -> Detections:
@@ -51,6 +58,11 @@ class Prediction(Result):
         return self.fields.get("keypoints")
 
     @property
+    def tracks(self) -> np.ndarray | None:
+        """[K] ids. None unless the result is from `track`."""
+        return self.fields.get("track")
+
+    @property
     def boxes(self) -> np.ndarray:
         """[K, 4] as x1, y1, x2, y2, or [K, 5] as cx, cy, w, h, angle."""
         return self.detections.boxes.numpy()
@@ -66,6 +78,20 @@ class Prediction(Result):
     def __len__(self) -> int:
         return len(self.detections)
 
+    def __getitem__(self, index: Any) -> Self:
+        """Some of the objects: by position, by slice, or by an array of positions or of bools."""
+        rows = np.atleast_1d(np.arange(len(self))[index]).tolist()
+        found, then = (
+            self.detections[torch.tensor(rows, dtype=torch.long)],
+            [self.then[row] for row in rows if self.then],
+        )
+        return replace(self, answer=found, then=then, scored=found, leaders=range(len(rows)))
+
+    def only(self, *classes: str) -> Self:
+        for name in set(classes) - set(self.classes):
+            raise InputError(f"{name!r} is not a class of this model.{did_you_mean(name, self.classes)}")
+        return self[np.isin(self.labels, classes)]
+
     def __str__(self) -> str:
         counts = Counter(self._captions() if self.then else self.labels).most_common()
         return ", ".join(f"{count} {name}" for name, count in counts) or "nothing"
@@ -77,7 +103,7 @@ class Prediction(Result):
         for row, second in zip(rows, self.then, strict=False):
             row |= second.of_a_box()[2]
         branches = {name: detection_rows(branch, self.classes) for name, branch in self.detections.branches.items()}
-        return {**self.cut, "detections": rows} | ({"branches": branches} if branches else {})
+        return {**self.cut, **self.tally, "detections": rows} | ({"branches": branches} if branches else {})
 
     def to_numpy(self) -> np.ndarray:
         """[K, D + 2]: each box, its score, and its label as a position in `classes`."""
@@ -91,12 +117,61 @@ class Prediction(Result):
             raise InputError(f"category_ids: it has no id for {first_few(missing)}.")
         return coco_rows(image_id, self.scored, [category_ids.get(name, -1) for name in self.classes])
 
+    def to_rows(self) -> list[dict[str, Any]]:
+        names = (
+            ("cx", "cy", "width", "height", "angle")
+            if self.detections.box_type is ROTATED
+            else ("x1", "y1", "x2", "y2")
+        )
+        return [
+            self._place()
+            | {key: each for key, each in row.items() if np.isscalar(each)}
+            | dict(zip(names, row.get("rbox") or row["box"], strict=True))
+            for row in self.entries()["detections"]
+        ]
+
+    def to_supervision(self) -> Any:
+        """As a `supervision.Detections`."""
+        import supervision
+
+        found, data = self.detections, {"class_name": np.array(self.labels, str)}
+        if found.box_type is ROTATED:
+            data["xyxyxyxy"] = ROTATED.corners(found.boxes).numpy()
+        masks = np.stack(list(map(np.asarray, self.masks))) if self.masks else None
+        boxes = found.box_type.enclosing(found.boxes).numpy()
+        return supervision.Detections(boxes, masks, self.scores, found.labels.numpy(), self.tracks, data)
+
+    def crops(self) -> list[tuple[str, np.ndarray]]:
+        image, boxes = self.origin.open(), least_turned(ROTATED.convert(self.detections.boxes.double()).numpy())
+        return [(label, straighten(image, box)) for label, box in zip(self.labels, boxes, strict=True)]
+
+    def write_map(self, file: Path) -> bool:
+        if file.suffix == ".gpkg" and self.origin.georeference:
+            write_geopackage(file, self.detections, self.classes, self.origin.georeference)
+        else:
+            file.write_text(json.dumps(self.to_geojson()), "utf-8")
+        return True
+
+    def to_geojson(self) -> dict[str, Any]:
+        """A FeatureCollection in longitude and latitude, for a georeferenced image."""
+        return geojson(self.detections, self.classes, self.origin.georeference, self.origin.name)
+
     def draw(self) -> np.ndarray:
         """With a second model, captions give its answers and scores, and like answers have like colours."""
-        image = self.origin.read()
+        image, found = self.origin.picture(), self.detections
+        if (size := image.shape[1::-1]) != self.size:
+            matrix = torch.tensor(np.diag([*np.divide(size, self.size), 1]))
+            found = replace(
+                found,
+                boxes=found.box_type.transform(found.boxes, matrix),
+                fields=found.fields.transformed(matrix, size),
+                branches={},
+            )
+        corners = found.box_type.corners(found.boxes).numpy()
+        if self.tracks is not None:
+            return draw_tracks(image, corners, self.tracks.tolist(), self.labels, found.fields, self.tally)
         if not self.then:
-            return draw_detections(image, self.detections, self.classes)
-        corners = self.detections.box_type.corners(self.detections.boxes).numpy()
+            return draw_detections(image, found, self.classes)
         captions = self._captions()
         numbers = {caption: number for number, caption in enumerate(sorted(set(captions)))}
         labels, scores = [numbers[caption] for caption in captions], [second.of_a_box()[1] for second in self.then]

@@ -15,6 +15,7 @@ SETTING_UP = 45  # seconds that a run of any length needs beside the transformer
 LARGE_IMAGE = 1280  # pixels
 SPARSE = 0.1  # of an image that its objects cover
 TURNED = 0.25  # of the objects, which then lie any way up
+FEW_SCENES = 16  # which are seen in windows, whatever their size
 RARE = 0.05  # of the images that a class is in
 COLOURS = {
     "type": "PhotoMetricDistortion",
@@ -85,7 +86,7 @@ def repeat_rare_classes(plan: Plan, survey: Survey) -> None:
 def _transformer(survey: Survey, request: Request, plenty: float, rotated: bool) -> Plan | None:
     """DINOv2 knows photographs, so it needs few labels. It sees in patches of 16 pixels, and is slow."""
     long, wanted = survey.image_size[0], _wanted_side(survey, plenty)
-    if request.prefer == "speed" or not survey.colourful or survey.sizes[1] * wanted / long < 32:
+    if request.prefer == "speed" or not survey.colourful or survey.sizes[1] * wanted / long < 32 or _scenes(survey):
         return None
     reason = f"{summary(survey)} They are in colour and the objects are not tiny, which suits DINOv2."
     if request.on_cpu:
@@ -102,9 +103,13 @@ def _transformer(survey: Survey, request: Request, plenty: float, rotated: bool)
     return plan
 
 
+def _scenes(survey: Survey) -> bool:
+    return survey.on_ground and (survey.images < FEW_SCENES or survey.image_size[0] > LARGE_IMAGE)
+
+
 def _wanted_side(survey: Survey, plenty: float) -> int:
     long, (small, usual) = survey.image_size[0], survey.sizes
-    side = min(max(24 / small, 96 / usual) * plenty * long, long * 1.1, 640 * plenty)
+    side = min(max(24 / small, 96 / usual) * plenty * long, long * max(1.1, plenty), 640 * plenty)
     return _multiple(max(side, 320 * plenty), 32)
 
 
@@ -158,8 +163,8 @@ def as_tiles_see_it(survey: Survey) -> Survey:
 
 def _convolutional(survey: Survey, request: Request, plenty: float, rotated: bool) -> Plan:
     long, short = survey.image_size
-    sparse = survey.cover < SPARSE or zoom_for(survey, plenty) * long > LARGE_IMAGE
-    tiled = sparse and long > LARGE_IMAGE
+    sparse = survey.cover < SPARSE or zoom_for(survey, plenty) * long > LARGE_IMAGE or _scenes(survey)
+    tiled = (sparse and long > LARGE_IMAGE) or _scenes(survey)
     survey = as_tiles_see_it(survey) if tiled else survey
     zoom = zoom_for(survey, plenty)
     # Group norm would see windows full of objects in training, and nearly empty images afterwards.
@@ -182,13 +187,15 @@ def _convolutional(survey: Survey, request: Request, plenty: float, rotated: boo
         learn_angles(plan, survey, {})
 
     window = min(max(_multiple(1.5 * survey.lengths[0] * zoom, 32), 192), _multiple(zoom * long, 32))
-    augmented(plan, survey, zoom, window if sparse else None, 1024 if tiled else None)
+    augmented(
+        plan, survey, zoom, window if sparse else None, (1024 if (survey.bands or 3) <= 16 else 256) if tiled else None
+    )
     batch = int(np.clip(2 * round(180_000 / (window**2 if sparse else zoom**2 * long * short)), 4, 8))
     reason = "Enough samples for steady statistics, and no more, so as to take many steps."
     plan.choose(reason, {"global_batch_size": batch})
     muon = {"type": "Muon", "lr": 2 * plan.config()["optim_wrapper"]["optimizer"]["lr"]}
     plan.choose("Muon learns more in a step than AdamW.", {"optim_wrapper.optimizer": muon})
-    if (megabytes := -(-3 * survey.pixels // 2**20) + 1) <= request.cache_mb:
+    if (megabytes := -(-(4 * survey.bands if survey.bands else 3) * survey.pixels // 2**20) + 1) <= request.cache_mb:
         plan.choose("The images fit in memory, so each is decoded once.", {f"{TRAINING}.cache_mb": megabytes})
     return plan
 
@@ -229,7 +236,7 @@ def overlap_for(survey: Survey, zoom: float) -> int:
 
 
 def _flips(survey: Survey) -> tuple[list[str], str]:
-    may_have_up = survey.has_up or (survey.cover >= SPARSE and survey.turned <= TURNED)
+    may_have_up = survey.has_up or (survey.cover >= SPARSE and survey.turned <= TURNED and not survey.on_ground)
     if survey.unpaired:
         half_turn = [] if may_have_up or survey.sided or survey.ended else ["diagonal"]
         return half_turn, "Nothing is mirrored, since the labels do not say which keypoints that would swap."
@@ -251,7 +258,8 @@ def _flipping(directions: list[str]) -> list[dict[str, Any]]:
 
 def summary(survey: Survey) -> str:
     long, short = survey.image_size
-    return f"{survey.images:,} training images of about {long} x {short} pixels hold {survey.objects:,} objects."
+    bands = f" in {survey.bands} band(s)" if survey.bands else ""
+    return f"{survey.images:,} training images of about {long} x {short} pixels{bands} hold {survey.objects:,} objects."
 
 
 def _multiple(value: float, step: int) -> int:

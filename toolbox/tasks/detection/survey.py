@@ -9,8 +9,10 @@ import torch
 
 from toolbox.data.annotations import Annotations
 from toolbox.data.headers import for_each_file
-from toolbox.data.io.images import read_image
+from toolbox.data.io.bands import Bands
+from toolbox.data.io.images import Scale
 from toolbox.data.io.levels import Levels
+from toolbox.data.io.scenes import read_picture
 from toolbox.structures import HORIZONTAL, ROTATED
 from toolbox.tasks.detection.dataset import DetectionDataset, class_shares
 from toolbox.tasks.detection.learnt_fields import with_only
@@ -28,7 +30,9 @@ class SurveyedData(DetectionDataset):
 
     def __init__(self, request: Request) -> None:
         fields, lenient = ASKED_FOR.get(request.learn, []), {"max_missing": 1}  # training checks for missing images
-        super().__init__([], request.data, request.train_split, filter_cfg=lenient, learnt_fields=fields)
+        super().__init__(
+            [], request.data, request.train_split, filter_cfg=lenient, learnt_fields=fields, bands=request.bands
+        )
         self.asked = request.learn
 
     def _require_fields(self) -> None:
@@ -63,9 +67,13 @@ class Survey:
     )
     fields: tuple[str, ...] = ()  # to learn
     unpaired: bool = False  # whether there are keypoints, and nothing says which a mirror swaps
+    bands: int | None = None  # that are used, unless the images are 8-bit pictures
+    on_ground: bool = False  # whether they are georeferenced
 
 
-def survey(train: Annotations, validation_images: int, levels: Levels | None, rotated: bool) -> Survey:
+def survey(
+    train: Annotations, validation_images: int, scale: Scale | None, rotated: bool, on_ground: bool = False
+) -> Survey:
     train = train.keep_objects(~train.ignored)
     corners = torch.tensor((train.rotated() if rotated else train).corners)
     box_type = ROTATED if rotated else HORIZONTAL
@@ -83,7 +91,11 @@ def survey(train: Annotations, validation_images: int, levels: Levels | None, ro
             overlaps.append((ious * (labels[:, None] == labels) * (ious < DUPLICATE)).max(1))
 
     count = int(np.clip(LOOKED_AT_PIXELS // (long * short), 8, LOOKED_AT))
-    looks = np.array(for_each_file(lambda path: _look(path, levels), train.paths[_spread(len(train), count)].tolist()))
+    corners_in = {
+        str(train.paths[image]): train.corners[train.objects_of(image)] for image in _spread(len(train), count)
+    }
+    levels, bands = (None, len(scale.used)) if isinstance(scale, Bands) else (scale, None)
+    looks = np.array(for_each_file(lambda path: _look(path, levels, corners_in[path]), list(corners_in)))
     low, high = train.bounds
     leanings = (looks[:, 0], np.log((high - low)[:, 0] / (high - low)[:, 1]), (low + high)[:, 1] / own[:, 1] - 1)
     shares = class_shares(train)
@@ -101,13 +113,15 @@ def survey(train: Annotations, validation_images: int, levels: Levels | None, ro
         overlap=float(np.quantile(np.concatenate(overlaps), 0.98)),
         most_objects=int(train.counts.max()),
         rarest=(train.classes[rarest], float(shares[rarest])),
-        colourful=bool(np.median(looks[:, 1]) > 4),
-        has_up=any(map(_leans, leanings)),
+        colourful=bands in (None, 3) and bool(np.median(looks[:, 1]) > 4),
+        has_up=not on_ground and any(map(_leans, leanings)),
         sided=changed_by_flips(train.classes, SIDES),
         ended=changed_by_flips(train.classes, ENDS),
         unscaled=(_quantiles(np.sqrt(own_sides.prod(1)), 0.1, 0.5), _quantiles(own_sides.max(1), 0.9, 0.98)),
         fields=tuple(name for name in ASKED_FOR[None] if name in train.fields),
         unpaired="keypoints" in train.fields and train.fields["keypoints"].skeleton.mirror() is None,
+        bands=bands,
+        on_ground=on_ground,
     )
 
 
@@ -119,9 +133,9 @@ def turned_share(labels: Annotations) -> float:
     return float(np.mean(np.abs((angles + 45) % 90 - 45) > 5))
 
 
-def _look(path: str, levels: Levels | None) -> tuple[float, float]:
+def _look(path: str, levels: Levels | None, corners: np.ndarray) -> tuple[float, float]:
     """How much brighter an image's top is than its bottom, and how far its pixels are from grey."""
-    small = cv2.resize(read_image(path, levels), (16, 16), interpolation=cv2.INTER_AREA).astype(float)
+    small = cv2.resize(read_picture(path, levels, corners)[0], (16, 16), interpolation=cv2.INTER_AREA).astype(float)
     return small[:8].mean() - small[8:].mean(), np.ptp(small, axis=2).mean()
 
 

@@ -62,6 +62,8 @@ class DetectionTask(Task):
 
     def plan(self, request: Request) -> Plan:
         found, rotated, example = self._surveyed(request)
+        if found.bands or found.on_ground:  # the time for a scene is known from validation
+            return plan_detector(found, request, rotated)
         other = replace(request, prefer="accuracy" if request.prefer == "speed" else "speed")
         return replace(plan_detector(found, request, rotated), rival=(plan_detector(found, other, rotated), example))
 
@@ -83,7 +85,7 @@ class DetectionTask(Task):
         may_turn = request.learn != "boxes" and "mask" not in data.truth.fields
         rotated = request.learn == "rotated" or (may_turn and turned_share(data.truth) > TURNED)
         usual = data.truth.paths.tolist()[data.truth.sizes.prod(1).argsort()[len(data.truth) // 2]]
-        return survey(data.truth, len(validation), data.levels, rotated), rotated, usual
+        return survey(data.truth, len(validation), data.levels, rotated, bool(validation.ground)), rotated, usual
 
     def example_data(self, dataset: Any, folder: str, objects: int | None) -> Path | None:
         if not isinstance(dataset, DetectionDataset) or not (objects or dataset.data_root is None):
