@@ -7,7 +7,7 @@ losses = dict(
     loss_bbox=dict(type="SmoothL1Loss", loss_weight=4.0),
 )
 model = dict(
-    backbone=dict(depth=101, init_cfg=dict(checkpoint="timm/resnet101.a1_in1k")),
+    backbone=dict(depth=101, init_cfg=dict(checkpoint="timm/resnet101.tv_in1k")),
     rpn_head=dict(loss_cls=dict(loss_weight=2.0), loss_bbox=dict(loss_weight=1 / 7)),
     roi_head=dict(
         bbox_roi_extractor=dict(roi_layer=dict(output_size=[(7, 7), (11, 3), (3, 11)])),

@@ -16,9 +16,9 @@ import toolbox
 from toolbox.config import load_config
 from toolbox.data.io.rasters import Raster
 from toolbox.data.seeding import Draw
-from toolbox.data.splits.boxes import SceneSplits
 from toolbox.engine.builder import Builder
 from toolbox.models.base import build_model
+from toolbox.tasks.detection.areas import SceneSplits
 from toolbox.tasks.detection.dataset import DetectionDataset
 
 CROP = {"type": "RandomCrop", "crop_size": (64, 64), "around_object": 0.8}

@@ -45,7 +45,9 @@ def test_it_gives_the_pixels_of_the_pipeline(steps, size):
     (image,), pipeline = probe_images([size]), Pipeline(steps)
     expected = pipeline(Sample.unlabelled(image), Draw(0))
     pixels, sizes, frame = session(pipeline.steps).run(None, {"images": image[None].repeat(2, 0)})
-    assert sizes.tolist() == [list(expected.size)] * 2 and np.abs(pixels[1] - expected.image.astype(int)).max() <= 1
+    assert sizes.tolist() == [list(expected.size)] * 2
+    # torch rounds after each of its two passes.
+    assert np.abs(pixels[1] - expected.image.astype(int)).max() <= 1 + ("antialias" in str(steps))
     assert frame == pytest.approx([*expected.matrix.diagonal()[:2], *expected.matrix[:2, 2], *size])
 
 

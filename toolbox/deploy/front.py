@@ -1,7 +1,7 @@
 """What comes before the network in an exported file, so that it takes an image as it is.
 
-The network's graph takes `images` after the pipeline, padded to its stride, with their `sizes`, and a detector's also a `frame`: the scale and
-the offset, each in x and y, that the pipeline applied, and the width and height that it started from.
+The network's graph takes `images` after the pipeline, padded to its stride, with their `sizes`. A detector's also
+takes a `frame`: the scale and the offset, each in x and y, that the pipeline applied, and the first size.
 """
 
 from collections.abc import Mapping, Sequence
@@ -53,7 +53,9 @@ def with_front(
         made = front.either(has_sizes, lambda _: as_given, lambda op: _prepared(op, images, steps, zoom, bands is None))
         given = dict(zip(("images", "sizes", "frame"), made, strict=True))
         graph.initializer.append(numpy_helper.from_array(np.zeros((1, 2), np.int64), "sizes"))
-    graph.initializer.extend(numpy_helper.from_array(np.float32(v), n) for n, v in defaults.items() if n in inputs)
+    graph.initializer.extend(
+        numpy_helper.from_array(np.array(v, np.float32), n) for n, v in defaults.items() if n in inputs
+    )
     if pad_to > 1:
         sides = front.Shape(given["images"], start=1, end=3)
         ends = front.Concat([0, 0], front.Mod(front.Neg(sides), pad_to), axis=0)

@@ -35,7 +35,7 @@ def optimised(network: onnx.ModelProto) -> onnx.ModelProto:
 
 def inner_convolutions(network: onnx.ModelProto) -> list[onnx.NodeProto]:
     """Those with stored weights that another follows. The last ones give scores and distances, and cost little."""
-    stored, needed, inner = {each.name for each in network.graph.initializer}, set(), []
+    stored, needed, inner = {each.name for each in network.graph.initializer}, set[str](), []
     for node in reversed(network.graph.node):
         is_needed = not needed.isdisjoint(node.output)
         if node.op_type == "Conv" and is_needed and node.input[1] in stored:
@@ -62,7 +62,7 @@ def by_sensitivity(network: onnx.ModelProto, feeds: Feeds) -> list[str]:
 
 
 def quantised(network: onnx.ModelProto, feeds: Feeds, convolutions: Sequence[str]) -> onnx.ModelProto:
-    chosen, in_8_bits = [], set()
+    chosen, in_8_bits = [], set[str]()
     constants = {each.name for each in network.graph.initializer}
     for node in network.graph.node:
         sources = set(node.input) - constants - {""}

@@ -57,7 +57,7 @@ class Track:
 
 
 class Tracker:
-    """Call it with each frame's detections, down to `lowest`. It returns the tracked ones, with a `track`.
+    """Call it with each frame's detections, down to `lowest`. It gives those that have a `track`.
 
     A track that is not seen for `patience` frames ends. `line` is x1, y1, x2, y2.
     """
@@ -90,8 +90,7 @@ class Tracker:
 
     def follow(self, found: Detections) -> tuple[list[int], list[int]]:
         """The positions of the detections that are tracked, and their ids."""
-        boxes = found.boxes.double()
-        boxes = (canonical_rbox(boxes) if found.box_type is ROTATED else ROTATED.convert(boxes)).numpy()
+        boxes = (canonical_rbox if found.box_type is ROTATED else ROTATED.convert)(found.boxes.double()).numpy()
         scores, labels = found.scores.numpy(), found.labels.numpy()
         for track in self._tracks:
             track.advance()

@@ -3,21 +3,17 @@
 import logging
 import os
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import reduce
-from typing import Any, Self
 
 import numpy as np
 
 from toolbox.data.annotations import Annotations
-from toolbox.data.facts import Facts
 from toolbox.data.formats import Format, open_dataset
 from toolbox.data.headers import reconcile
 from toolbox.data.spelling import Spellings, folded, spelt_as
-from toolbox.data.splits.areas import divided, in_parts, is_a_few_scenes
-from toolbox.data.splits.rules import HELD_OUT, Run, Splits
-from toolbox.data.tiling.tile import Tile
+from toolbox.data.splits.rules import Splits
 from toolbox.errors import InputError, did_you_mean, first_few
 
 logger = logging.getLogger(__name__)
@@ -40,51 +36,6 @@ class BoxSplits(Splits[Annotations]):
 
     def blank(self, labels: Annotations) -> np.ndarray:
         return labels.counts == 0
-
-
-class SceneSplits(BoxSplits):
-    """Of a few scenes without a validation split, it holds out areas. `areas` is then what a checkpoint must keep."""
-
-    areas: Mapping[str, Sequence[Sequence[int]]] = {}
-
-    def for_training(
-        self,
-        train_split: str | None = None,
-        val_split: str | None = None,
-        elsewhere: Self | None = None,
-        earlier: Facts | None = None,
-    ) -> tuple[Annotations, Annotations]:
-        earlier = earlier or {}
-        holds_out = self._means_held_out(val_split) or not (val_split or elsewhere or self._has_validation())
-        if holds_out and ("classes" not in earlier or "held_out_areas" in earlier):
-            whole = self._chosen(train_split, "--train-split", ("train", "trainval"))
-            if is_a_few_scenes(whole):
-                whole, known = reconcile(whole, need_images=True), earlier.get("held_out_areas", {})
-                marks = list(map(str, self.contents(whole)))
-                areas = {mark: known.get(mark) or divided(whole, image) for image, mark in enumerate(marks)}
-                if any(len(windows) > 1 for windows in areas.values()):
-                    self.areas, self.seen = areas, self._record(whole, whole.take_images([]), earlier)[0]
-                    logger.info("%s has too few scenes to hold one out, so an area of each validates.", self.path)
-                    return self._side(whole, areas, 0), replace(self._side(whole, areas, 1), split=HELD_OUT)
-        return super().for_training(train_split, val_split, elsewhere, earlier)
-
-    def for_checkpoint(
-        self, root: str, split: str | None, facts: Facts, run: Run, opener: Callable[[str], Any]
-    ) -> tuple[Annotations, frozenset[str]]:
-        if (areas := facts.get("held_out_areas")) and (
-            self._means_held_out(split) or not (split or self._has_validation())
-        ):
-            own = run.split if run.split and all(map(self._find, run.split.split("+"))) else None
-            whole = self._chosen(own, "--split", ("train", "trainval", "test"))
-            if any(str(mark) in areas for mark in self.contents(whole)):
-                return replace(self._side(reconcile(whole, need_images=True), areas, 1), split=HELD_OUT), frozenset()
-        return super().for_checkpoint(root, split, facts, run, opener)
-
-    def _side(self, whole: Annotations, areas: Mapping[str, Sequence[Sequence[int]]], side: int) -> Annotations:
-        """0 is that of training. A scene that the run did not have is all on the other."""
-        sizes, marks = whole.sizes.tolist(), self.contents(whole)
-        windows = [areas.get(str(mark), [(0, 0, *size)] * 2) for mark, size in zip(marks, sizes, strict=True)]
-        return in_parts(whole, [[Tile((a, b, c, d)) for a, b, c, d in own[side : side + 1]] for own in windows])
 
 
 def read_split(

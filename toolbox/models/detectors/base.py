@@ -124,7 +124,7 @@ class Detector(Model):
         out = self.outputs(data["inputs"], sizes)
         candidates = self.exportable_candidates(out)
         selections = dict(self._by_prefix(self.select, self.branch_selections))
-        outputs = {}
+        outputs: dict[str, Tensor] = {}
         for prefix, own in self._by_prefix(candidates, candidates.branches):
             rows = padded_detections(own, selections[prefix], sizes, inputs["score_thr"], capped)
             rows = shown(rows, inputs["frame"], one_label=own.scores.shape[2] > 1 and not self.is_imported)

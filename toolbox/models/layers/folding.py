@@ -7,7 +7,7 @@ from torch.nn.utils import fuse_conv_bn_weights
 
 
 def fold_norms(model: nn.Module) -> None:
-    """In a `Sequential`, and in a part with `folds_norms`, where each norm is registered right after its convolution."""
+    """In a `Sequential`, and in a part with `folds_norms`, where each norm is registered after its convolution."""
     parts = [part for part in model.modules() if type(part) is nn.Sequential or vars(type(part)).get("folds_norms")]
     for part in parts:
         for (_, conv), (name, norm) in pairwise(list(part.named_children())):

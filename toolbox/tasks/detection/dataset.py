@@ -24,12 +24,13 @@ from toolbox.data.io.scenes import LARGE, fit_bands, open_image
 from toolbox.data.loading.collate import collate
 from toolbox.data.sample import Sample, Size
 from toolbox.data.seeding import Draw
-from toolbox.data.splits.boxes import SceneSplits, for_model, with_one_class_list
+from toolbox.data.splits.boxes import for_model, with_one_class_list
 from toolbox.data.splits.origins import tile_facts
 from toolbox.data.transforms import Pipeline
 from toolbox.errors import InputError
 from toolbox.registry import DATASETS
 from toolbox.structures import HORIZONTAL, ROTATED, Batch, BoxType, Detections
+from toolbox.tasks.detection.areas import SceneSplits
 from toolbox.tasks.detection.before_training import check_before_training, misfits
 from toolbox.tasks.detection.filters import TrainingFilter, without_missing_images
 from toolbox.tasks.detection.ground import Ground, at_one_resolution, resolutions

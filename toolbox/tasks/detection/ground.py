@@ -13,10 +13,10 @@ from toolbox.data.headers import for_each_file
 from toolbox.data.io.rasters import is_raster
 from toolbox.data.io.scenes import open_raster
 from toolbox.data.seeding import Draw
-from toolbox.data.splits.areas import in_parts
 from toolbox.data.tiling import Tile, Tiling
 from toolbox.data.transforms import Pipeline
 from toolbox.errors import InputError
+from toolbox.tasks.detection.areas import in_parts
 
 logger = logging.getLogger(__name__)
 
@@ -42,7 +42,7 @@ def at_one_resolution(train: Annotations, earlier: Facts) -> tuple[Annotations, 
     if differing := sum(zoom != 1 for zoom in zooms):
         logger.info("%d image(s) are resampled to %.3g m a pixel, as the others are.", differing, usual)
         train = in_parts(
-            train, [[Tile((0, 0, *size), zoom)] for size, zoom in zip(train.sizes.tolist(), zooms, strict=True)]
+            train, [[Tile((0, 0, w, h), zoom)] for (w, h), zoom in zip(train.sizes.tolist(), zooms, strict=True)]
         )
     size = [int(np.median(side)) for side in (train.sizes.max(1), train.sizes.min(1))]
     return train, {"ground": {"resolution": usual, "size": size}}

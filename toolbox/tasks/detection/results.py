@@ -134,7 +134,8 @@ class Prediction(Result):
         """As a `supervision.Detections`."""
         import supervision
 
-        found, data = self.detections, {"class_name": np.array(self.labels, str)}
+        found = self.detections
+        data: dict[str, Any] = {"class_name": np.array(self.labels, str)}
         if found.box_type is ROTATED:
             data["xyxyxyxy"] = ROTATED.corners(found.boxes).numpy()
         masks = np.stack(list(map(np.asarray, self.masks))) if self.masks else None

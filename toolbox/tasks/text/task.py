@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from toolbox.data.checks.findings import Findings
+from toolbox.data.io.scenes import Scene
 from toolbox.data.straightening import straighten
 from toolbox.data.transforms import Pipeline
 from toolbox.inference.predictor import Predictor
@@ -46,7 +47,7 @@ class TextPrediction(Result):
 
 
 class TextPredictor(Predictor):
-    def in_boxes(self, image: np.ndarray, boxes: np.ndarray) -> list[TextPrediction]:
+    def in_boxes(self, image: np.ndarray | Scene, boxes: np.ndarray) -> list[TextPrediction]:
         """The text runs along each box's width, and a box does not say which way."""
         crops = [straighten(image, box) for box in boxes]
         pairs = zip(self(crops), self(np.rot90(crop, 2) for crop in crops), strict=True)
