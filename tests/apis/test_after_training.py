@@ -52,6 +52,8 @@ def test_predict_writes_a_table_and_crops(trained, scenes, results, tmp_path, tb
     name, found = max(results.items(), key=lambda each: len(each[1]))
     crop = Image.open(tmp_path / "crops" / found.labels[0] / f"{name.partition('.')[0]}_1.png")
     assert crop.size == pytest.approx(found.boxes[0, 2:] - found.boxes[0, :2], abs=0.5)
+    assert tbx("predict", trained.checkpoint, scenes / "val", *options, "--score-thr", 1)[0] == 0
+    assert not list(tmp_path.glob("crops/*/*.png")) and (tmp_path / "predictions.csv").read_text().startswith("image,")
 
 
 @pytest.mark.parametrize("to", ["coco", "yolo", "cvat", "labelme", "label-studio"])

@@ -76,6 +76,24 @@ def test_finer_images_are_resampled_and_nodata_is_skipped(run, tmp_path):
     assert finer.boxes[:5] == pytest.approx(2 * usual.boxes[:5], abs=0.5) and len(usual) >= 5 and not len(nothing)
 
 
+def test_scenes_of_two_resolutions_train_at_one(tmp_path):
+    write_scene(tmp_path, "a"), write_scene(tmp_path, "b", seed=1, transform=PLACE * Affine.scale(2))
+    facts = (dataset := DetectionDataset([CROP], str(tmp_path))).open_for_training(DetectionDataset([]))
+    sizes = [np.median(np.ptp(dataset.sample(index).corners, axis=1)) for index in (0, 1)]
+    assert facts["ground"]["resolution"] == pytest.approx(0.5, rel=1e-3) and 1.7 < sizes[1] / sizes[0] < 2.3
+
+
+def test_predictions_among_the_data_are_no_labels_and_one_bad_scene_stops_no_other(run, tmp_path, tbx):
+    planes, boxes = write_scene(tmp_path, "a")
+    write_scene(tmp_path, "b", seed=1)
+    coarse = write_raster(tmp_path / "far/coarse.tif", planes, PLACE * Affine.translation(9e4, 0) * Affine.scale(60))
+    status, _, errors = tbx("predict", run.checkpoint, coarse, tmp_path, "--out", found := tmp_path / "found")
+    assert status == 2 and "coarse.tif: a pixel is 30 m" in errors and (found / "b.geojson").exists()
+    assert SceneSplits(tmp_path).for_scoring().counts[0] == len(boxes)
+    assert "no layer for b.tif" in tbx("eval", tmp_path, found / "a.geojson")[2]
+    assert json.loads(tbx("eval", tmp_path, found, "--json")[1])["AP50"] > 0.2
+
+
 def test_training_reads_only_windows_with_data_of_a_large_scene(tmp_path, monkeypatch):
     boxes = sparse_scene(tmp_path, 6000, 2)
     dataset, windows, read = DetectionDataset([CROP | {"around_object": 0.2}], str(tmp_path)), [], Raster.read

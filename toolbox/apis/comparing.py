@@ -93,7 +93,9 @@ def as_text(comparison: dict[str, Any]) -> str:
     return "\n".join(
         [
             plain_table(rows),
-            f"The interval is from resampling the {comparison['images']} images. Another seed adds noise of its own.",
+            f"The interval is from resampling the {comparison['images']} images. Another seed adds noise of its own."
+            if runs[0]["interval"]
+            else f"An interval needs {FEWEST_IMAGES} images or more.",
             plain_table([["config key", *range(1, len(runs) + 1)], *keys]) if keys else "The configs are the same.",
         ]
     )

@@ -4,6 +4,7 @@ import csv
 import json
 import logging
 import os
+from collections import defaultdict
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, suppress
 from itertools import chain, groupby
@@ -40,6 +41,9 @@ class PredictionFolder:
         names = [LINES, *[TABLE] * table, *self._names.values(), *self._maps.values()]
         self._outputs = storage.Outputs(out, names, "predict", "--out")
         self._crop_folders: dict[str, storage.Outputs] = {}
+        self._earlier_crops: dict[str, list[Path]] = defaultdict(list)
+        for crop in Path(self._outputs.folder).glob("crops/*/*.png") if crops and not storage.is_url(out) else ():
+            self._earlier_crops[crop.stem.rpartition("_")[0]].append(crop)
 
     def saving(self, results: Iterator[Any]) -> Generator[Any, None, None]:
         """Passes the results on. An earlier file stays until its successor is whole, and if there are no results."""
@@ -58,13 +62,16 @@ class PredictionFolder:
                     if table:
                         table.add(result.to_rows())
                     yield result
+            if table:
+                table.start(["label", "score"])
 
     def _save_parts(self, file: str, result: Any) -> None:
         stem = os.path.splitext(self._names[file])[0] + ("" if result.frame is None else f"_{result.frame}")
+        for crop in self._earlier_crops.pop(stem, ()):  # they would pass for this run's
+            if self._crops_in(crop.parent.name).is_own(crop.name):
+                crop.unlink()
         for number, (label, picture) in enumerate(result.crops() if self._crops else (), 1):
-            if (folder := f"{self._outputs.folder}/crops/{file_name(label)}") not in self._crop_folders:
-                self._crop_folders[folder] = storage.Outputs(folder, [], "predict", "--out")
-            with self._crop_folders[folder].new(f"{stem}_{number}.png") as path:
+            with self._crops_in(file_name(label)).new(f"{stem}_{number}.png") as path:
                 save_picture(path, picture)
         if (place := result.origin.georeference) and file in self._maps:
             if place.resolution is None and self._maps[file].endswith(".geojson"):
@@ -74,6 +81,11 @@ class PredictionFolder:
                 if not result.write_map(path):
                     raise _NoMapError
                 logger.info("The map layer is %s/%s", self._outputs.folder, self._maps[file])
+
+    def _crops_in(self, name: str) -> storage.Outputs:
+        if name not in self._crop_folders:
+            self._crop_folders[name] = storage.Outputs(f"{self._outputs.folder}/crops/{name}", [], "predict", "--out")
+        return self._crop_folders[name]
 
     def _drawing(self, file: str, results: Iterable[Any]) -> Iterator[Any]:
         first = next(rest := iter(results))
@@ -99,12 +111,16 @@ class _Table:
         self._file = file
         self._writer: csv.DictWriter[str] | None = None
 
-    def add(self, rows: Sequence[dict[str, Any]]) -> None:
-        if rows and self._writer is None:
-            self._writer = csv.DictWriter(self._file, list({"image": 0, "frame": 0} | rows[0]), extrasaction="ignore")
+    def start(self, columns: Iterable[str]) -> "csv.DictWriter[str]":
+        if self._writer is None:
+            names = list(dict.fromkeys(["image", "frame", *columns]))
+            self._writer = csv.DictWriter(self._file, names, extrasaction="ignore")
             self._writer.writeheader()
-        if self._writer:
-            self._writer.writerows({key: _no_formula(value) for key, value in row.items()} for row in rows)
+        return self._writer
+
+    def add(self, rows: Sequence[dict[str, Any]]) -> None:
+        for row in rows:
+            self.start(row).writerow({key: _no_formula(value) for key, value in row.items()})
 
 
 def _no_formula(value: Any) -> Any:

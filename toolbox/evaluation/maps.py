@@ -9,7 +9,8 @@ import shapely
 import torch
 
 from toolbox.data.annotations import Annotations
-from toolbox.data.formats.layers import read_layers, require_pyogrio
+from toolbox.data.formats.layers import Layer, is_layer_file, read_layers, require_pyogrio
+from toolbox.data.formats.parsing import number
 from toolbox.data.io.georeference import LONGITUDE_LATITUDE, Georeference, in_metres
 from toolbox.data.io.scenes import open_raster
 from toolbox.data.spelling import spelt_as
@@ -79,42 +80,63 @@ def _measured(points: np.ndarray) -> tuple[float, float, float]:
     return round(float(np.hypot(*long)), 3), round(float(np.hypot(*short)), 3), round(bearing, 2)
 
 
-def read_map(file: Path, truth: Annotations) -> list[Detections]:
-    """For each image of `truth`. Rectangles are boxes, rotated unless all are upright, and other shapes are masks."""
+def read_map(path: Path, truth: Annotations) -> list[Detections]:
+    """For each image of `truth`, from one layer or from a folder with one of each image's name.
+
+    Rectangles are boxes, rotated unless all are upright, and other shapes are masks.
+    """
+    images = list(map(Path, truth.paths.tolist()))
+    named = {
+        file.stem: file
+        for file in (sorted(path.iterdir(), reverse=True) if path.is_dir() else [path])
+        if is_layer_file(file)
+    }
+    files = [named.get(image.stem) for image in images]
+    if lacking := [
+        image.name for image, file in zip(images, files, strict=True) if not file and (any(files) or path.is_dir())
+    ]:
+        raise InputError(
+            f"{path}: it has no layer for {first_few(lacking, 3)}. Give the folder with a layer for each scene, or give"
+            " one scene's raster as DATA."
+        )
+    read, placed = {file: _scored_layer(file, truth) for file in {file or path for file in files}}, []
+    for image, file in zip(images, files, strict=True):
+        if not ((raster := open_raster(image)) and raster.georeference):
+            raise InputError(
+                f"{image}: it is not georeferenced, so {path} has no place on it. Score predictions.jsonl."
+            )
+        layer, scores, labels = read[file or path]
+        rows, shapes = layer.on(raster.georeference)
+        placed.append((shapes, scores[rows], labels[rows]))
+    every = np.concatenate([shapes for shapes, _, _ in placed])
+    if len(layer.shapes) and not len(every):
+        raise InputError(f"{layer}: it covers {layer.extent}, where no image of {truth.source} lies. Is --split right?")
+    are_boxes = (shapely.get_num_coordinates(every) == 5).all()
+    upright = (shapely.area(shapely.envelope(every)) - shapely.area(every) < _UPRIGHT * shapely.length(every)).all()
+    box_type, found = ROTATED if are_boxes and not upright else HORIZONTAL, []
+    for (shapes, scores, labels), size in zip(placed, truth.sizes.tolist(), strict=True):
+        corners = shapely.get_coordinates(shapes if are_boxes else shapely.envelope(shapes)).reshape(-1, 5, 2)[:, :4]
+        fields = Fields({} if are_boxes else {"mask": Masks([_mask(shape, size) for shape in shapes])})
+        found.append(Detections(box_type.from_corners(torch.tensor(corners)), scores, labels, fields))
+    return found
+
+
+def _scored_layer(file: Path, truth: Annotations) -> tuple[Layer, torch.Tensor, torch.Tensor]:
+    """With each shape's score, and its class among those of `truth`."""
     layers = read_layers(file)
     if len(layers) != 1 or (len(layers[0].shapes) and not {"label", "score"} <= layers[0].columns.keys()):
         raise InputError(
             f"{file}: expected one layer of polygons with a `label` and a `score`, as `tbx predict` writes."
         )
-    (layer,), placed = layers, []
-    try:
-        scores = torch.tensor(np.array(layer.columns.get("score", []), float))
-    except ValueError:
-        scores = torch.tensor([np.nan])
-    if not scores.isfinite().all():
-        raise InputError(f"{file}: a feature's `score` is not a number. Give each one.")
-    names = list(map(str, layer.columns.get("label", ())))
+    scores = [number(each, f"{file}, score") for each in layers[0].columns.get("score", np.zeros(0)).tolist()]
+    names = list(map(str, layers[0].columns.get("label", ())))
     spelt = dict(zip(distinct := sorted(set(names)), spelt_as(distinct, truth.classes, str(file), False), strict=True))
     if unknown := [name for name in distinct if spelt[name] not in truth.classes]:
         raise InputError(
             f"{file}: the labels have no class {first_few(unknown)}. They have {first_few(truth.classes)}."
         )
-    labels = torch.tensor([truth.classes.index(spelt[name]) for name in names], dtype=torch.long)
-    for path in truth.paths.tolist():
-        if not ((raster := open_raster(path)) and raster.georeference):
-            raise InputError(f"{path}: it is not georeferenced, so {file} has no place on it. Score predictions.jsonl.")
-        placed.append(layer.on(raster.georeference))
-    every = np.concatenate([shapes for _, shapes in placed])
-    if len(layer.shapes) and not len(every):
-        raise InputError(f"{file}: it covers {layer.extent}, where no image of {truth.source} lies. Is --split right?")
-    are_boxes = (shapely.get_num_coordinates(every) == 5).all()
-    upright = (shapely.area(shapely.envelope(every)) - shapely.area(every) < _UPRIGHT * shapely.length(every)).all()
-    box_type, found = ROTATED if are_boxes and not upright else HORIZONTAL, []
-    for (rows, shapes), size in zip(placed, truth.sizes.tolist(), strict=True):
-        corners = shapely.get_coordinates(shapes if are_boxes else shapely.envelope(shapes)).reshape(-1, 5, 2)[:, :4]
-        fields = Fields({} if are_boxes else {"mask": Masks([_mask(shape, size) for shape in shapes])})
-        found.append(Detections(box_type.from_corners(torch.tensor(corners)), scores[rows], labels[rows], fields))
-    return found
+    labels = [truth.classes.index(spelt[name]) for name in names]
+    return layers[0], torch.tensor(scores, dtype=torch.float64), torch.tensor(labels, dtype=torch.long)
 
 
 def _mask(shape: shapely.Geometry, size: list[int]) -> Mask:

@@ -93,7 +93,7 @@ def read_prediction_file(
 ) -> PredictionFile:
     """An image that the file leaves out has no detections."""
     path, records = Path(path), {}
-    if is_layer_file(path):
+    if _is_map(path):
         found_on_map = read_map(path, truth)
         least = min((float(each.scores.min()) for each in found_on_map if len(each)), default=1)
         return PredictionFile(found_on_map, None, None, least if CUT_ABOVE < least < 1 else None, 0)
@@ -129,9 +129,13 @@ def read_prediction_file(
     return PredictionFile(detections, cut_at, scored_at, lowest if evident else None, missing)
 
 
+def _is_map(path: Path) -> bool:
+    return any(map(is_layer_file, path.iterdir() if path.is_dir() else [path]))
+
+
 def has_details(path: str | Path) -> bool:
     """Whether any detection has a mask or keypoints, so that those of the labels are needed."""
-    if is_layer_file(Path(path)):
+    if _is_map(Path(path)):
         return True
     data = json_content(Path(path))
     return any(data.find(key) >= 0 for key in (b'"segmentation"', b'"mask"', b'"outline"', b'"keypoints"'))

@@ -63,7 +63,7 @@ class Predictor:
 
         def readable() -> Iterator[Origin]:
             for item in decode(images, self.levels):
-                if isinstance(item, Origin):
+                if isinstance(item := self._checked(item, tile), Origin):
                     yield item
                 elif on_error:
                     on_error(item)
@@ -78,6 +78,19 @@ class Predictor:
                 result.origin.forget()
         if problems:
             raise problems[0]
+
+    def check(self, origin: Origin, tile: Any) -> None:
+        """Raises `InputError` for an image that cannot be predicted, which need not stop the others."""
+        if isinstance(image := origin.open(), Scene):
+            image.check_whole()
+
+    def _checked(self, item: Origin | InputError, tile: Any) -> Origin | InputError:
+        try:
+            if isinstance(item, Origin):
+                self.check(item, tile)
+        except InputError as error:
+            return error
+        return item
 
     def results(self, origins: Iterator[Origin], score_thr: float | None, tile: Any) -> Iterator[Result]:
         if score_thr is not None:

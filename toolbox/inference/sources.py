@@ -99,7 +99,9 @@ def in_order_of_numbers(frames: Images) -> Images:
     """The files of a folder or a pattern, with 2.jpg before 10.jpg. Anything else is in its order already."""
     if not isinstance(frames, str | os.PathLike):
         return frames
-    return sorted(_expand(os.fspath(frames)), key=lambda name: re.sub(r"\d+", lambda digits: digits[0].zfill(20), name))
+    files = _expand(os.fspath(frames))
+    files = [file for file in files if not is_video(file)] or files  # such as the video that was made of them
+    return sorted(files, key=lambda name: re.sub(r"\d+", lambda digits: digits[0].zfill(20), name))
 
 
 def is_video(name: str) -> bool:

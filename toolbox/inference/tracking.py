@@ -74,7 +74,7 @@ class Tracker:
         self._frames = self._ids = 0
 
     def tally(self, classes: Sequence[str]) -> dict[str, Any]:
-        """The `counts` of the tracks so far, by the class that each was mostly taken for, and any line's `crossings`."""
+        """The `counts` of the tracks so far, by the class that each was mostly taken for, and any `crossings`."""
         counts = self._ended + Counter(track.label for track in self._tracks if track.id)
         tally: dict[str, Any] = {"counts": {classes[label]: count for label, count in sorted(counts.items())}}
         if self.line is not None:

@@ -98,17 +98,18 @@ class Outputs:
         except OSError as error:
             raise ToolboxError(f"{self.folder}/{name}: could not be written ({one_line(error)}).") from error
 
-    def _refuse_strangers(self, names: Iterable[str]) -> None:
-        def is_own(name: str) -> bool:
-            location = f"{self.folder}/{name}"
-            try:
-                if self._recognises:
-                    return self._recognises(location)
-                return name in self._digests and f"{self.command} {sha256(location)}" in self._digests[name]
-            except (OSError, InputError):
-                return False
+    def is_own(self, name: str) -> bool:
+        """Whether the command wrote this file, as it now is."""
+        location = f"{self.folder}/{name}"
+        try:
+            if self._recognises:
+                return self._recognises(location)
+            return name in self._digests and f"{self.command} {sha256(location)}" in self._digests[name]
+        except (OSError, InputError):
+            return False
 
-        refuse_to_replace(self.folder, [name for name in names if not is_own(name)], self.command, self.flag)
+    def _refuse_strangers(self, names: Iterable[str]) -> None:
+        refuse_to_replace(self.folder, [name for name in names if not self.is_own(name)], self.command, self.flag)
 
     def _version(self, name: str) -> object:
         """What changes with the file, or None if nothing has this name."""

@@ -86,13 +86,13 @@ def test_a_column_that_may_be_the_class_is_named_and_not_guessed(tmp_path, caplo
 def test_one_layer_labels_many_rasters_and_layers_may_be_classes(tmp_path, caplog):
     for name, shift in (("west", 0), ("east", 140), ("far", 9000)):
         write_raster(tmp_path / f"images/{name}.tif", BLANK[..., :140], PLACE * Affine.translation(shift, 0))
-    write_layer(tmp_path / "labels/all.gpkg", on_map(BOXES[:3]), layer="cars")
+    write_layer(tmp_path / "labels/all.gpkg", on_map(BOXES), layer="cars")
     write_layer(tmp_path / "labels/all.gpkg", on_map([shapely.box(125, 0, 145, 9)]), layer="boats")
     for path in (tmp_path, tmp_path / "labels/all.gpkg"):
         labels = read_split(path)
-        assert (labels.classes, labels.counts.tolist(), "far.tif" in caplog.text) == (("boats", "cars"), [1, 4], True)
-        assert np.concatenate(labels.bounds, 1)[0] == pytest.approx([0, 0, 5, 9]) and labels.difficult.sum() == 1
-    assert read_split(tmp_path / "images/west.tif").counts.tolist() == [4]
+        assert (labels.classes, labels.counts.tolist(), "far.tif" in caplog.text) == (("boats", "cars"), [1, 5], True)
+        assert np.concatenate(labels.bounds, 1)[0] == pytest.approx([0, 20, 10, 60])
+    assert read_split(tmp_path / "images/west.tif").counts.tolist() == [5]
 
 
 def test_layers_that_are_named_as_splits_are_those(tmp_path):
@@ -153,3 +153,43 @@ def test_faulty_layers_are_refused_with_their_cause(tmp_path, spoil, message):
 def test_public_sets_have_their_counts(public_data, tbx, name, objects):
     status, out, _ = tbx("data", "check", next((public_data / "geo").glob(name)), "--json")
     assert (status, json.loads(out)["splits"]["all"]["objects"]) == (0, objects)
+
+
+def test_a_layer_labels_the_nearest_raster_of_its_name_whichever_is_asked_for(tmp_path):
+    for count, name in ((1, "2020/a"), (2, "2021/a"), (3, "2021/b")):
+        write_raster(tmp_path / f"{name}.tif", BLANK)
+        write_layer(tmp_path / f"{name}.gpkg", on_map(BOXES[:count]))
+    assert read_split(tmp_path).counts.tolist() == [1, 2, 3]
+    assert read_split(tmp_path / "2021/a.tif").counts.tolist() == [2]
+
+
+def test_a_sliver_of_a_neighbours_object_labels_no_raster(tmp_path):
+    for number in range(3):
+        write_raster(tmp_path / f"RGB_{number}.tif", BLANK, place := PLACE * Affine.translation(200 * number, 0))
+        if number < 2:
+            write_layer(tmp_path / f"houses_{number}.gpkg", on_map([shapely.box(180, 0, 200.01, 20)], place), by=["me"])
+    labels = read_split(tmp_path)
+    assert (labels.classes, labels.counts.tolist()) == (("object",), [1, 1])
+
+
+def test_splits_may_be_the_rasters_alone_but_may_not_share_one(tmp_path):
+    for name, shift in (("train", 0), ("val", 500)):
+        write_raster(tmp_path / f"a/images/{name}/{shift}.tif", BLANK, place := PLACE * Affine.translation(shift, 0))
+        write_layer(tmp_path / f"a/labels/houses{shift}.gpkg", on_map(BOXES[bool(shift) :], place))
+        write_layer(tmp_path / f"b/{name}.gpkg", on_map(BOXES[bool(shift) :: 2]))
+    assert [len(read_split(tmp_path / "a", name).labels) for name in ("train", "val")] == [4, 3]
+    write_raster(tmp_path / "b/scene.tif", BLANK)
+    with pytest.raises(InputError, match="Merge them into one layer"):
+        read_split(tmp_path / "b")
+
+
+@pytest.mark.parametrize("name", ["a.tif", "a.jp2"])
+def test_a_conversion_keeps_every_band(tmp_path, tbx, name):
+    planes, options = (
+        np.arange(5, dtype=np.uint16)[:, None, None] * BLANK,
+        {"driver": "JP2OpenJPEG"} if "jp2" in name else {},
+    )
+    write_raster(tmp_path / "a" / name, planes, **options)
+    write_layer(tmp_path / "a/a.gpkg", on_map(BOXES))
+    assert tbx("data", "convert", tmp_path / "a", tmp_path / "b", "--to", "yolo")[0] == 0
+    assert Raster(tmp_path / "b/images/a.tif").read((0, 0, 1, 1), range(1, 6)).ravel().tolist() == [0, 1, 2, 3, 4]

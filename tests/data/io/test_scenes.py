@@ -67,6 +67,8 @@ def test_a_fourth_band_is_alpha_only_if_it_is_a_mask(tmp_path):
     masked = write_raster(tmp_path / "b.tif", planes)
     assert rasterio.open(infrared).colorinterp[3] == rasterio.open(masked).colorinterp[3] == ColorInterp.alpha
     assert (Raster(infrared).bands, Raster(masked).bands, fitted(masked)) == ([1, 2, 3, 4], [1, 2, 3], None)
+    both = fit_bands([str(infrared), str(masked)], NO_OBJECTS * 2, None)
+    assert both.count == read_image(masked, both).shape[2] == open_image(masked, both).shape[2] == 4
     assert open_image(masked, None).window((100, 0, 300, 200)) is None
 
 
@@ -75,6 +77,7 @@ def test_other_bands_than_the_models_are_refused(tmp_path):
     for source, scale, message in (
         (write_raster(tmp_path / "four.tif", PLANES[:4]), bands, "four.tif: it has 4 band.*images of 5"),
         (np.zeros((9, 9, 5), np.uint8), bands, "are uint8, and the model learnt from uint16"),
+        (PLANES.T / 65535, bands, "far from the uint16 ones that the model learnt from"),
         (five, None, "five.tif: it has 5 bands, where a grey or colour picture is needed"),
     ):
         with pytest.raises(InputError, match=message):

@@ -5,13 +5,15 @@ import math
 import os
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping
+from functools import cached_property
 from pathlib import Path
 from typing import Self
 
 import numpy as np
 import shapely
 
+from toolbox import storage
 from toolbox.data.annotations import Annotations
 from toolbox.data.formats.base import Format, files_at
 from toolbox.data.formats.image_labels import ImageLabels, assemble
@@ -43,33 +45,27 @@ class Geo(Format):
     name, richness = "geo", 16
     choice: str | None = None  # the column with the classes
 
-    def __init__(self, path: Path, splits: dict[str, tuple[list[Path], list[Path]]]) -> None:
+    def __init__(self, path: Path, splits: dict[str, tuple[list[Path], list[Path]]], rasters: list[Path]) -> None:
+        """Each split has files of layers, and some of the `rasters`."""
         super().__init__(path, splits)
+        self._all_rasters = rasters
         self._layers: dict[Path, list[Layer]] = {}
 
     @classmethod
     def detect(cls, path: Path) -> Self | None:
-        """Each split has files of layers, and rasters. Where only the layers name splits, they share the rasters."""
         if path.is_file() and not (is_raster(path) or is_layer_file(path)):
             return None
         home = path if path.is_dir() else path.parent
         if home.name.lower() in (*LABEL_FOLDERS, *IMAGE_FOLDERS) and subfolder(home.parent, *IMAGE_FOLDERS):
             home = home if path.is_dir() else home.parent
-        found = [(folder, names) for folder, names in files_at(home)]
-        # Thousands of JSON files in another format, one for each image, are not worth opening.
-        layers = [
-            folder / name
-            for folder, names in found
-            for named in [[name for name in names if name.lower().endswith((".geojson", ".gpkg", ".shp", ".json"))]]
-            if any(is_layer_file(folder / name) for name in named[:20])
-            for name in named
-            if is_layer_file(folder / name)
-        ]
-        layers = [path] if path.is_file() and not is_raster(path) else layers
+        found = list(files_at(home))
+        layers = (
+            [path] if path.is_file() and not is_raster(path) else [f for each in found for f in _layer_files(*each)]
+        )
         if not layers:
             return None
-        rasters = [path] if is_raster(path) else [f / name for f, names in found for name in names if is_raster(name)]
-        if not rasters:
+        every = [folder / name for folder, names in found for name in names if is_raster(name)]
+        if not (rasters := [path] if is_raster(path) else every):
             raise InputError(
                 f"{layers[0]}: no GeoTIFF, VRT or JPEG 2000 file lies beside it. Put its rasters in {home}."
             )
@@ -78,11 +74,9 @@ class Geo(Format):
             words = (split_words(part) for part in reversed(file.relative_to(home).parts))
             return next((min(each) for each in words if len(each) == 1), "")
 
-        # A word in a name, as in test_site.tif, is no split unless there is also one to train on and another.
-        by_layers, by_rasters = ({split(file) for file in files} for files in (layers, rasters))
-        by_layers, by_rasters = (
-            each if len(each) > 1 and "" not in each else set() for each in (by_layers, by_rasters)
-        )
+        # A word in a name, as in test_site.tif, is no split unless every file has one, and they differ.
+        named = ({split(file) for file in files} for files in (layers, rasters))
+        by_layers, by_rasters = (each if len(each) > 1 and "" not in each else set() for each in named)
         splits = {
             name: (
                 [file for file in layers if not by_layers or split(file) == name],
@@ -90,62 +84,87 @@ class Geo(Format):
             )
             for name in sorted(by_rasters or by_layers or ["all"])
         }
-        return cls(path, splits)
+        return cls(path, splits, every)
 
     def read(self, split: str) -> Annotations:
         files, paths = self.splits[split]
-        layers = [layer for file in files for layer in self._read(file)]
-        # What `tbx predict` left among the labels is none of them.
-        layers = [layer for layer in layers if not {"score", "bearing"} <= layer.columns.keys()] or layers
-        if not layers:
+        if not (layers := [layer for file in files for layer in self._read(file)]):
             raise InputError(f"{files[0]}: it holds no polygons. Draw one around each object, or buffer the points.")
-        rasters = self._rasters(paths)
-        stems = {path.stem for path in rasters}
+        rasters = {path: self._places[path] for path in paths if path in self._places}
+        if not rasters:
+            raise InputError(
+                f"{paths[0]}: it is not georeferenced, so a map has no place on it. Give it a geotransform."
+            )
         placed: dict[Path, list[Placed]] = defaultdict(list)
         for layer in layers:
-            # A layer with a raster's name is that one's alone, since scenes of one place may differ in date.
-            own = [path for path in rasters if path.stem == layer.file.stem or layer.file.stem not in stems]
-            found = {path: layer.on(rasters[path]) for path in own}
-            if len(layer.shapes) and not any(len(rows) for rows, _ in found.values()):
-                if is_raster(self.path) and len(layers) > 1:
-                    continue
-                raise _missing(layer, {path: rasters[path] for path in own})
-            _report(layer, {path: rasters[path] for path in own if len(found[path][0])}, found)
-            for path in own:
-                if len(found[path][0]) or layer.file.stem in stems:
-                    placed[path].append((layer, *found[path]))
+            found = self._on(layer, rasters)
+            if not found and len(layer.shapes) and not is_raster(self.path) and not self._on(layer, self._places):
+                raise _missing(layer, {path: self._places[path] for path in self._namesakes(layer) or rasters})
+            _report(layer, {path: rasters[path] for path in found}, found)
+            for path, own in found.items():
+                placed[path].append((layer, *own))
         if not placed:
             raise _missing(layers[0], rasters)
-        if unlabelled := [path.name for path in rasters if path not in placed]:
+        elsewhere = self._labelled_elsewhere(split, rasters)
+        for path in placed.keys() & elsewhere.keys():
+            raise InputError(
+                f"{path}: both {placed[path][0][0]} and {elsewhere[path]} lie on it, so each split would take the"
+                " other's objects for background. Merge them into one layer, of which an area is held out."
+            )
+        if unlabelled := [path.name for path in rasters if path not in placed and path not in elsewhere]:
             logger.warning(
                 "%s: no label lies on %d raster(s), which are left out: %s. An empty layer of its name keeps one.",
                 *(self.path, len(unlabelled), first_few(unlabelled, 3)),
             )
         by_name = any(len(each) > 1 for each in placed.values())
-        classes = {
-            layer: self._classes(layer, by_name) for layer in dict.fromkeys(p[0] for e in placed.values() for p in e)
-        }
+        used = dict.fromkeys(layer for each in placed.values() for layer, _, _ in each)
+        classes = {layer: self._classes(layer, by_name) for layer in used}
         images = [_labels(path, rasters[path].size, placed[path], classes) for path in sorted(placed)]
         return assemble(self, split, list(map(str, sorted(placed))), images)
 
     def _read(self, file: Path) -> list[Layer]:
         return self._layers.get(file) or self._layers.setdefault(file, read_layers(file))
 
-    def _rasters(self, paths: Sequence[Path]) -> dict[Path, Georeference]:
-        rasters = {}
-        for path in paths:
+    @cached_property
+    def _places(self) -> dict[Path, Georeference]:
+        """Of the georeferenced rasters. A mosaic stands for the files that it is made of."""
+        places, parts = {}, set[str]()
+        for path in [self.path] if is_raster(self.path) else self._all_rasters:
             with blaming(path):
-                rasters[path] = Raster(path)
-        # A mosaic stands for the files that it is made of.
-        parts = {os.path.abspath(file) for each in rasters.values() for file in each.files[1:]}
-        placed = {
-            path: each.georeference for path, each in rasters.items() if each.georeference and str(path) not in parts
+                raster = Raster(path)
+            parts.update(map(os.path.abspath, raster.files[1:]))
+            if raster.georeference:
+                places[path] = raster.georeference
+        return {path: place for path, place in places.items() if str(path) not in parts}
+
+    def _namesakes(self, layer: Layer) -> list[Path]:
+        """The nearest rasters of its name. It labels those alone, since scenes of one place may differ in date."""
+        stem = layer.file.stem
+        nearness = {
+            path: len(os.path.commonpath([path, layer.file])) for path in self._all_rasters if path.stem == stem
         }
-        if not placed:
-            raise InputError(
-                f"{paths[0]}: it is not georeferenced, so a map's polygons have no place on it. Give it a geotransform."
-            )
-        return placed
+        return [path for path in nearness if nearness[path] == max(nearness.values())]
+
+    def _on(self, layer: Layer, rasters: Mapping[Path, Georeference]) -> dict[Path, tuple[np.ndarray, np.ndarray]]:
+        """What `Layer.on` gives for each raster that it labels. Slivers of a neighbour's objects do not count."""
+        namesakes, found = self._namesakes(layer), {}
+        for path in [path for path in namesakes if path in rasters] if namesakes else rasters:
+            rows, shapes = layer.on(rasters[path])
+            frame = shapely.box(0, 0, *rasters[path].size)
+            shown = shapely.area(shapely.intersection(shapes, frame))
+            if (shown >= LEARNT_FROM * np.minimum(shapely.area(shapes), frame.area)).any() or (
+                namesakes and not len(layer.shapes)
+            ):
+                found[path] = rows, shapes
+        return found
+
+    def _labelled_elsewhere(self, split: str, rasters: Mapping[Path, Georeference]) -> dict[Path, Layer]:
+        """Where only the layers name splits: the rasters that those of another split lie on."""
+        files, paths = self.splits[split]
+        others = (
+            file for theirs, same in self.splits.values() if same == paths for file in theirs if file not in files
+        )
+        return {path: layer for file in others for layer in self._read(file) for path in self._on(layer, rasters)}
 
     def _classes(self, layer: Layer, by_name: bool) -> list[str]:
         """Of each shape. Without a column for them, it is the layer's name if a raster has several layers."""
@@ -160,9 +179,11 @@ class Geo(Format):
             column = next((by_word[word] for word in CLASS_COLUMNS if word in by_word), None)
         words = [name for name in by_word.values() if layer.columns[name].dtype == object]
         few = min(max(len(layer.shapes) // 2, 1), _MOST_CLASSES)
-        if column is None and len(words) == 1 and all(texts[words[0]]) and len(set(texts[words[0]])) <= few:
-            column = words[0]
-            logger.info("%s: the classes are those in its column %r.", layer, column)
+        if column is None and len(words) == 1 and all(texts[words[0]]):
+            least = 1 if words[0].casefold() in ("type", "name") else 2  # one value may as well be a date or an author
+            if least <= len(set(texts[words[0]])) <= few:
+                column = words[0]
+                logger.info("%s: the classes are those in its column %r.", layer, column)
         if column is None:
             name = layer.name if by_name else ONLY_CLASS
             if likely := [key for key in by_word.values() if all(texts[key]) and 1 < len(set(texts[key])) <= few]:
@@ -170,6 +191,8 @@ class Geo(Format):
                     "%s: no column is evidently the class, so all are %r. For one of %s, add @geo:COLUMN to --data.",
                     *(layer, name, first_few(likely)),
                 )
+            elif by_name:
+                logger.info("%s: it has no column for the class and shares a raster, so its class is %r.", layer, name)
             return [name] * len(layer.shapes)
         if not all(texts[column]):
             lacking = [str(number) for number, text in zip(layer.numbers, texts[column], strict=True) if not text]
@@ -177,6 +200,16 @@ class Geo(Format):
                 f"{layer}: {column!r} is empty for feature {first_few(lacking)}. Fill it in, or delete them."
             )
         return [name_from(text, f"{layer}, {column}") for text in texts[column]]
+
+
+def _layer_files(folder: Path, names: list[str]) -> list[Path]:
+    """Not those that `tbx predict` wrote, unless someone has corrected them since."""
+    named = [folder / name for name in names if name.lower().endswith((".geojson", ".gpkg", ".shp", ".json"))]
+    # Thousands of JSON files in another format, one for each image, are not worth opening.
+    if not any(map(is_layer_file, named[:20])):
+        return []
+    predicted = storage.Outputs(folder, [], "predict", "--out")
+    return [file for file in named if is_layer_file(file) and not predicted.is_own(file.name)]
 
 
 def _text(value: object) -> str:
@@ -194,6 +227,10 @@ def _missing(layer: Layer, rasters: dict[Path, Georeference]) -> InputError:
 
 
 def _report(layer: Layer, rasters: dict[Path, Georeference], found: dict[Path, tuple[np.ndarray, np.ndarray]]) -> None:
+    if not found:
+        return
+    if "score" in layer.columns:
+        logger.warning("%s: it has scores, as a model's detections do, and is read as labels all the same.", layer)
     for path in [path for path, each in rasters.items() if not (each.crs and layer.crs)][:1]:
         lacking = path if layer.crs else layer
         logger.warning("%s: it states no CRS that fits its numbers, and is taken to have the other's.", lacking)

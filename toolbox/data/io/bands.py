@@ -42,11 +42,24 @@ class Bands:
                 " Give it the same kind of measurements."
             )
         own, theirs = ([name.casefold() for name in each] for each in (self.names, names))
-        if own != theirs and sorted(own) == sorted(theirs):
+        if any(name in own and name != expected for name, expected in zip(theirs, own, strict=False)):
             raise InputError(
                 f"{source}: its bands are {first_few(names, 12)}, and the model's are {first_few(self.names, 12)}."
                 " Put them in that order."
             )
+
+    def check_values(self, source: object, samples: Samples) -> None:
+        """Another number type may come with another unit, such as reflectance in place of counts."""
+        if samples.colour.dtype != self.dtype:
+            values, (least, most) = samples.measured(slice(None, None, 8), float), np.transpose(self.limits)
+            if (given := np.isfinite(values) & (values != 0)).any() and ((values < least) | (values > most))[
+                given
+            ].mean() > 0.99:
+                raise InputError(
+                    f"{source}: its {samples.colour.dtype} values, around {np.median(values[given]):.4g}, are far"
+                    f" from the {self.dtype} ones that the model learnt from, around {np.mean(self.levels):.4g}."
+                    " Give it that unit."
+                )
 
     def scaled(self, samples: Samples) -> np.ndarray:
         """[H, W, C] float32, from the `used` bands. Nodata, NaN and what is transparent become 0."""

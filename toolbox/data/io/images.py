@@ -51,11 +51,13 @@ def read_image(source: ImageFileSource | Image.Image | np.ndarray, levels: Scale
     With `Bands` as the `levels`, the result is theirs.
     """
     if isinstance(levels, Bands):
-        samples, names = stored_samples(source)
+        samples, names = stored_samples(source, levels.count)
         place = source if isinstance(source, str | os.PathLike) else "The image"
         levels.check(place, samples.colour.shape[2], samples.colour.dtype, names)
         nodata = levels.nodata if isinstance(source, np.ndarray) else samples.nodata
-        return levels.scaled(samples._replace(colour=samples.colour[..., np.subtract(levels.used, 1)], nodata=nodata))
+        samples = samples._replace(colour=samples.colour[..., np.subtract(levels.used, 1)], nodata=nodata)
+        levels.check_values(place, samples)
+        return levels.scaled(samples)
     if raster := _gdals_own(source):
         with blaming(raster.path):
             check_pixels(raster.path, raster.size)
@@ -76,8 +78,10 @@ def read_image(source: ImageFileSource | Image.Image | np.ndarray, levels: Scale
         return turn_pixels(_rgb(samples, levels), orientation)
 
 
-def stored_samples(source: ImageFileSource | Image.Image | np.ndarray) -> tuple[Samples, Sequence[str]]:
-    """Upright, with every band that is not alpha, and those bands' names if the file has any."""
+def stored_samples(
+    source: ImageFileSource | Image.Image | np.ndarray, count: int | None = None
+) -> tuple[Samples, Sequence[str]]:
+    """Upright, with the bands that are not alpha, of which `count` are expected, and any names that those have."""
     if isinstance(source, np.ndarray):
         if source.ndim not in (2, 3) or not source.size or source.dtype.kind not in "buif":
             raise InputError(f"An image array holds numbers as [H, W, bands], not {source.dtype} as {source.shape}.")
@@ -92,6 +96,7 @@ def stored_samples(source: ImageFileSource | Image.Image | np.ndarray) -> tuple[
     if raster and not raster.has_palette:
         with blaming(raster.path):
             check_pixels(raster.path, raster.size)
+            raster.expect(count)
             samples, names = raster.samples((0, 0, *raster.size), raster.bands), raster.names
     else:
         with opened(source) as (image, file):
@@ -103,6 +108,7 @@ def stored_samples(source: ImageFileSource | Image.Image | np.ndarray) -> tuple[
 def bands_of(raster: Raster, scale: Scale | None) -> list[int]:
     """The numbers of those that a model with this `scale` sees."""
     if isinstance(scale, Bands):
+        raster.expect(scale.count)
         scale.check(raster.path, len(raster.bands), raster.dtype, raster.names)
         return [raster.bands[band - 1] for band in scale.used]
     if raster.picture_bands is None:

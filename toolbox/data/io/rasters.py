@@ -36,6 +36,12 @@ def is_raster(path: object) -> bool:
 
 def part_of(path: str, window: Window, size: tuple[int, int]) -> str:
     """A small file in the cache that is read as that `window` of a raster, resampled to `size`."""
+    if path.endswith(PART):
+        outer = json.loads(Path(path).read_bytes())
+        path, (origin, end) = outer["source"], np.reshape(outer["window"], (2, 2))
+        window = (
+            (origin + np.reshape(window, (2, 2)) * (end - origin) / outer["size"]).round().astype(int).ravel().tolist()
+        )
     status = os.stat(path)
     text = json.dumps({"source": path, "window": window, "size": size, "of": [status.st_size, status.st_mtime_ns]})
     file = storage.cache_folder("parts", text) / (os.path.basename(path) + PART)
@@ -93,17 +99,26 @@ class Raster:
     @cached_property
     def alpha(self) -> int | None:
         """Its band's number. GDAL marks any fourth band so, near infrared too, so it must also look like a mask."""
-        if "alpha" not in self._colours:
+        if not self.marks_alpha:
             return None
         band = self._colours.index("alpha") + 1
-        with _gdal(_CACHE_BYTES):
-            rows = [
-                ((row, row + 1), (0, self._file.width))
-                for row in range(0, self._file.height, 1 + self._file.height // 16)
-            ]
-            values = np.concatenate([self._file.read(band, window=row).ravel() for row in rows])
-        shown = values[values > 0]
+        height, width = self._file.shape
+        for count in (16, 256):  # the second for a scene that is mostly empty
+            with _gdal(_CACHE_BYTES):
+                rows = (((row, row + 1), (0, width)) for row in range(0, height, 1 + height // count))
+                values = np.concatenate([self._file.read(band, window=row).ravel() for row in rows])
+            if len(shown := values[values > 0]):
+                break
         return band if not len(shown) or (shown == shown.max()).mean() > 0.8 else None
+
+    @property
+    def marks_alpha(self) -> bool:
+        return "alpha" in self._colours
+
+    def expect(self, count: int | None) -> None:
+        """If it has just so many bands, all are data, however one looks."""
+        if count == self._file.count:
+            self.alpha = None
 
     @property
     def bands(self) -> list[int]:

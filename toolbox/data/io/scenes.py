@@ -43,12 +43,15 @@ class Scene:
         return raster_pixels(self._samples((left, top, right, bottom)), self.scale)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        self.check_whole()
+        return read_image(self.path, self._scale)
+
+    def check_whole(self) -> None:
         if self.size * (4 if isinstance(self._scale, Bands) else 1) > _MOST_BYTES:
             raise InputError(
                 f"{self.raster.path}: {self.shape[1]} x {self.shape[0]} pixels are too many to read whole. Predict with"
                 " --tile, and train with no config or with a pipeline that starts with RandomCrop."
             )
-        return read_image(self.path, self._scale)
 
     def window(self, window: Window, size: tuple[int, int] | None = None) -> np.ndarray | None:
         """Its pixels, resampled to `size`, or None if it holds only nodata."""
@@ -62,7 +65,10 @@ class Scene:
 
     def _samples(self, window: Window, size: tuple[int, int] | None = None) -> Samples:
         with blaming(self.raster.path):
-            return self.raster.samples(window, self._bands, size)
+            samples = self.raster.samples(window, self._bands, size)
+        if isinstance(self._scale, Bands):
+            self._scale.check_values(self.raster.path, samples)
+        return samples
 
 
 def open_raster(path: object) -> Raster | None:
@@ -111,16 +117,20 @@ def fit_bands(paths: Sequence[str], centres: Sequence[np.ndarray], chosen: Seque
     parts: list[Samples] = []
     names: Sequence[str] = ()
     order = sorted(range(len(paths)), key=paths.__getitem__)
-    for index in random.Random(0).sample(order, min(len(order), _SAMPLED)):
+    rasters = {at: open_raster(paths[at]) for at in random.Random(0).sample(order, min(len(order), _SAMPLED))}
+    # A band that is data in one file is data in all, though at the edge of a scene it may look like a mask.
+    expected = next((len(r.bands) for r in rasters.values() if r and r.marks_alpha and not r.alpha), None)
+    for index, raster in rasters.items():
         path, wanted = paths[index], sum(part.colour.size for part in parts) < _SAMPLED_VALUES or len(parts) < 8
         if not chosen and path.lower().endswith((".jpg", ".jpeg")):
             kinds[3, False] = path
             continue
-        if (raster := open_raster(path)) and is_large(raster):
+        if raster and is_large(raster):
             with blaming(raster.path):
+                raster.expect(expected)
                 own, names = list(_looks(raster, centres[index], _LOOKS // len(paths) + 2)), raster.names
         else:
-            samples, names = stored_samples(path)
+            samples, names = stored_samples(path, expected)
             own = [samples]
         kinds[own[0].colour.shape[2], own[0].colour.dtype != np.uint8] = path
         parts += own if wanted else []

@@ -13,6 +13,7 @@ from toolbox.data.io.image_files import opened
 from toolbox.data.io.images import deep_samples, read_header, read_image
 from toolbox.data.io.levels import Levels
 from toolbox.data.io.orientation import turn_pixels
+from toolbox.data.io.rasters import Raster, is_raster
 from toolbox.errors import InputError
 
 _JPEG = (".jpg", ".jpeg", ".jfif")
@@ -30,12 +31,19 @@ class Copy(NamedTuple):
     suffix: str
     redrawn: bool
     decoded: bool = False  # whether by us, since cv2.imread cannot
+    as_geotiff: bool = False
 
 
 def plan_copy(source: str, for_opencv: bool) -> Copy:
     """Tools disagree on whether EXIF applies, except to a TIFF. On upright pixels they cannot."""
     suffix = os.path.splitext(source)[1]
     kind = suffix.lower()
+    try:
+        raster = Raster(source) if is_raster(source) and os.path.isfile(source) else None
+    except (OSError, InputError):
+        raster = None
+    if raster and (raster.picture_bands is None or kind == ".vrt" or (kind == ".jp2" and raster.georeference)):
+        return Copy(suffix, False) if kind in _TIFF else Copy(".tif", True, as_geotiff=True)
     try:
         turned = read_header(source).orientation != 1 and kind not in _TIFF
         if for_opencv and kind not in _JPEG and _is_unusual_tiff(source):
@@ -59,6 +67,11 @@ def _is_unusual_tiff(source: str) -> bool:
 
 def redraw(source: str, path: Path, copy: Copy, levels: Levels | None) -> None:
     """Upright. Samples of more than 8 bits keep their values if the file can hold them, or else go by `levels`."""
+    if copy.as_geotiff:
+        from rasterio import shutil
+
+        shutil.copy(source, path, driver="GTiff", tiled=True, compress="deflate", bigtiff="if_safer")
+        return
     jpeg = copy.suffix.lower() in _JPEG
     samples = None if jpeg else deep_samples(source) if copy.decoded else _deep_samples(source)
     if samples is None or (copy.decoded and samples.dtype != np.uint16):
