@@ -47,6 +47,18 @@ def test_one_scene_is_divided_so_that_no_pixel_is_shared(site):
     assert 0.1 < len(val.labels) / (len(val.labels) + len(train.labels)) < 0.3
 
 
+@pytest.mark.parametrize("sites", [1, 6])
+def test_dates_of_one_place_are_on_one_side(tmp_path, sites):
+    for seed in range(2 * sites):
+        write_scene(tmp_path, f"s{seed}", (200, 150), seed, PLACE * Affine.translation(900 * (seed // 2), 0))
+    sides = SceneSplits(tmp_path).for_training()
+    outlines = (
+        [shapely.MultiPoint(Raster(path).georeference.outline()).convex_hull for path in s.paths] for s in sides
+    )
+    train, val = map(shapely.union_all, outlines)
+    assert (train & val).area == 0 < min(val.area, train.area) and len(sides[1]) == 2
+
+
 def test_a_test_scores_the_held_out_area_and_says_when_it_does_not(run):
     assert run.metrics["AP50"] > 0.3 and "shared_images" not in run.metrics
     assert toolbox.evaluate(run.checkpoint)["mAP"] == pytest.approx(run.metrics["mAP"], abs=1e-3)
@@ -77,7 +89,7 @@ def test_finer_images_are_resampled_and_nodata_is_skipped(run, tmp_path):
 
 
 def test_scenes_of_two_resolutions_train_at_one(tmp_path):
-    write_scene(tmp_path, "a"), write_scene(tmp_path, "b", seed=1, transform=PLACE * Affine.scale(2))
+    write_scene(tmp_path, "a"), write_scene(tmp_path, "b", seed=1, transform=PLACE * Affine.scale(2, -2))
     facts = (dataset := DetectionDataset([CROP], str(tmp_path))).open_for_training(DetectionDataset([]))
     sizes = [np.median(np.ptp(dataset.sample(index).corners, axis=1)) for index in (0, 1)]
     assert facts["ground"]["resolution"] == pytest.approx(0.5, rel=1e-3) and 1.7 < sizes[1] / sizes[0] < 2.3

@@ -140,7 +140,6 @@ def test_faulty_layers_are_refused_with_their_cause(tmp_path, spoil, message):
 @pytest.mark.parametrize(
     ("name", "objects"),
     [
-        ("solaris", 62),
         ("solaris/geotiff_labels.geojson", 43),
         ("solaris/geotiff_custom_proj_labels.geojson", 19),
         ("spacenet/*WV03-RGB.tif", 3),
@@ -153,6 +152,12 @@ def test_faulty_layers_are_refused_with_their_cause(tmp_path, spoil, message):
 def test_public_sets_have_their_counts(public_data, tbx, name, objects):
     status, out, _ = tbx("data", "check", next((public_data / "geo").glob(name)), "--json")
     assert (status, json.loads(out)["splits"]["all"]["objects"]) == (0, objects)
+
+
+@pytest.mark.parametrize("name", ["solaris", "spacenet/*WV03.gpkg"])
+def test_public_rasters_with_different_bands_are_no_one_dataset(public_data, name):
+    with pytest.raises(InputError, match="the images have different bands"):
+        read_split(next((public_data / "geo").glob(name)))
 
 
 def test_a_layer_labels_the_nearest_raster_of_its_name_whichever_is_asked_for(tmp_path):

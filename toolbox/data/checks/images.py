@@ -67,12 +67,11 @@ def _decode(locate: Locate, path: str) -> Decoded | str:
 def _decode_raster(raster: Raster) -> Decoded:
     digest, (width, height) = hashlib.sha256(), raster.size
     step = max(_LARGE // (width * len(raster.bands)), 1)
-    bands = len(raster.bands) - (raster.marks_alpha and not raster.alpha)  # which may differ from file to file
     with _one_large, blaming(raster.path):
         for top in range(0, height, step):
             samples = raster.samples((0, top, width, min(top + step, height)), raster.bands)
             digest.update(b"" if samples.is_empty() else np.ascontiguousarray(samples.colour).data)
-    return Decoded(raster.size, repr(raster.size).encode() + digest.digest(), bands, raster.dtype != np.uint8)
+    return Decoded(raster.size, repr(raster.size).encode() + digest.digest(), *raster.kind)
 
 
 def check_images(findings: Findings, splits: Mapping[str, Sequence[str]], locate: Locate = str) -> dict[str, Decoded]:

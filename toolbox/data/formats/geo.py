@@ -24,6 +24,7 @@ from toolbox.data.io.folders import subfolder
 from toolbox.data.io.georeference import Georeference, extent_of
 from toolbox.data.io.image_files import blaming
 from toolbox.data.io.rasters import Raster, is_raster
+from toolbox.data.io.scenes import check_same_bands
 from toolbox.errors import InputError, did_you_mean, first_few
 from toolbox.registry import FORMATS
 
@@ -49,6 +50,7 @@ class Geo(Format):
         """Each split has files of layers, and some of the `rasters`."""
         super().__init__(path, splits)
         self._all_rasters = rasters
+        self._kinds: dict[Path, tuple[int, bool]] = {}
         self._layers: dict[Path, list[Layer]] = {}
 
     @classmethod
@@ -105,13 +107,15 @@ class Geo(Format):
                 placed[path].append((layer, *own))
         if not placed:
             raise _missing(layers[0], rasters)
+        check_same_bands({self._kinds[path]: str(path) for path in placed})
         elsewhere = self._labelled_elsewhere(split, rasters)
         for path in placed.keys() & elsewhere.keys():
             raise InputError(
                 f"{path}: both {placed[path][0][0]} and {elsewhere[path]} lie on it, so each split would take the"
                 " other's objects for background. Merge them into one layer, of which an area is held out."
             )
-        if unlabelled := [path.name for path in rasters if path not in placed and path not in elsewhere]:
+        unlabelled = [path.name for path in rasters if path not in placed and path not in elsewhere]
+        if unlabelled and self.path.is_dir():
             logger.warning(
                 "%s: no label lies on %d raster(s), which are left out: %s. An empty layer of its name keeps one.",
                 *(self.path, len(unlabelled), first_few(unlabelled, 3)),
@@ -132,6 +136,7 @@ class Geo(Format):
         for path in [self.path] if is_raster(self.path) else self._all_rasters:
             with blaming(path):
                 raster = Raster(path)
+                self._kinds[path] = raster.kind
             parts.update(map(os.path.abspath, raster.files[1:]))
             if raster.georeference:
                 places[path] = raster.georeference

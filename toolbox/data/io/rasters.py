@@ -115,6 +115,11 @@ class Raster:
     def marks_alpha(self) -> bool:
         return "alpha" in self._colours
 
+    @property
+    def kind(self) -> tuple[int, bool]:
+        """Its count of bands, less any that is marked as alpha, and whether they have over 8 bits."""
+        return self._file.count - self.marks_alpha, self.dtype != np.uint8
+
     def expect(self, count: int | None) -> None:
         """If it has just so many bands, all are data, however one looks."""
         if count == self._file.count:

@@ -103,8 +103,9 @@ def read_picture(source: ImageFileSource, levels: Levels | None, corners: np.nda
         with blaming(raster.path):
             samples, origin = raster.samples(window, raster.bands), np.array(window[:2])
     else:
-        with suppress(InputError):
-            return read_image(source, levels), origin
+        if not raster or raster.dtype == np.uint8:  # a few bright pixels would leave the rest of a deep scene black
+            with suppress(InputError):
+                return read_image(source, levels), origin
         samples = stored_samples(source)[0]
     if samples.colour.dtype == np.uint8 and samples.colour.shape[2] in (3, 4):
         return np.ascontiguousarray(samples.colour[..., :3]), origin

@@ -36,7 +36,7 @@ class Marks(NamedTuple):
         Tiles that are `blank` [N], such as black margins, are alike in all scenes and do not join them.
         """
         telling = np.where(blank & (self.origins > 0), 0, self.contents)
-        return [_connected(telling, self.origins), _connected(self.contents), np.arange(len(blank))]
+        return [connected(telling, self.origins), connected(self.contents), np.arange(len(blank))]
 
 
 def among(marks: np.ndarray, known: np.ndarray) -> np.ndarray:
@@ -86,7 +86,7 @@ def _mark(content: str | bytes, size: int) -> int:
     return int.from_bytes(hashlib.sha256(content).digest()[:size]) or 1
 
 
-def _connected(*columns: np.ndarray) -> np.ndarray:
+def connected(*columns: np.ndarray) -> np.ndarray:
     """[N]: the first row that each is linked to, through marks that are equal in any column."""
     count = len(columns[0])
     groups, before = np.arange(count), None
