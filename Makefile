@@ -23,8 +23,8 @@ gpu-check: .venv/installed ## Check and time the operators, every family and res
 agreement: .venv/installed-dev ## Compare imported models with MMDetection and MMRotate, installed in PEER=FOLDER
 	$(BIN)/python -m tools.agreement $(PEER) $(ARGS)
 
-bench: .venv/installed-dev ## Time the toolbox beside its peers in PEER=FOLDER; DATA=FOLDER holds bccd and ssdd
-	$(BIN)/python -m tools.benchmarks.peers $(PEER) $(if $(DATA),--data $(DATA)) $(ARGS)
+bench: .venv/installed-dev ## Time the toolbox beside its peers in PEER=FOLDER and YOLO=FOLDER; DATA=FOLDER holds bccd and ssdd
+	$(BIN)/python -m tools.benchmarks.peers $(PEER) $(if $(YOLO),--ultralytics $(YOLO)) $(if $(DATA),--data $(DATA)) $(ARGS)
 
 lint: .venv/installed-dev ## Check style, types and the import layers
 	$(BIN)/ruff check .

@@ -1,4 +1,4 @@
-"""RTMDet's head on MobileNetV4: 1.4 million weights, for prediction on a small CPU."""
+"""RTMDet's head on MobileNetV4, for prediction on a small CPU."""
 
 _base_ = [
     "../_base_/runtime/default.py",

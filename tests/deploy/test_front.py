@@ -46,7 +46,7 @@ def test_it_gives_the_pixels_of_the_pipeline(steps, size):
     expected = pipeline(Sample.unlabelled(image), Draw(0))
     pixels, sizes, frame = session(pipeline.steps).run(None, {"images": image[None].repeat(2, 0)})
     assert sizes.tolist() == [list(expected.size)] * 2
-    # torch rounds after each of its two passes.
+    # torch's "antialias" rounds after each of its two passes.
     assert np.abs(pixels[1] - expected.image.astype(int)).max() <= 1 + ("antialias" in str(steps))
     assert frame == pytest.approx([*expected.matrix.diagonal()[:2], *expected.matrix[:2, 2], *size])
 

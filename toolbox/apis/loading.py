@@ -84,7 +84,7 @@ def _without_unknown_training_parts(spec: Any) -> Any:
 def restore_backend(
     checkpoint: Checkpoint, config: Spec, facts: Facts, source: str, device: torch.device, only_predicts: bool = False
 ) -> Backend:
-    """`only_predicts` allows folded norms and a faster layout, whose rounding is not that of the run's validation."""
+    """`only_predicts` allows a faster layout, whose rounding is not that of the run's validation."""
     if "graph" not in checkpoint:
         environment = call_with(Environment, config["env_cfg"], "env_cfg")
         return environment.place(restore_model(checkpoint, config, facts, source), device, only_predicts).eval()

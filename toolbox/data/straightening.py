@@ -5,7 +5,7 @@ import math
 import cv2
 import numpy as np
 
-from toolbox.data.io.bands import as_picture
+from toolbox.data.io.bands import as_picture, by_threes
 from toolbox.data.io.scenes import Scene
 from toolbox.data.transforms.base import translation
 
@@ -13,7 +13,7 @@ from toolbox.data.transforms.base import translation
 def straighten(image: np.ndarray | Scene, box: np.ndarray) -> np.ndarray:
     """The pixels of a rotated `box` (cx, cy, w, h, angle), turned so that `w` runs across, at the image's scale.
 
-    Where the box overhangs the image, the nearest pixels are repeated. A model's own bands become a picture.
+    Where the box overhangs the image, the nearest pixels are repeated.
     """
     x, y, width, height, angle = box.tolist()
     size = straightened_sizes(box).tolist()
@@ -26,16 +26,17 @@ def straighten(image: np.ndarray | Scene, box: np.ndarray) -> np.ndarray:
     right, bottom = np.clip(np.ceil(box[:2] + reach), [left + 1, top + 1], limits).astype(int)
     # It also puts the centre of pixel i at i, where we have it at i + 0.5.
     to_image = translation(x - left - 0.5, y - top - 0.5) @ axes @ translation(0.5 - size[0] / 2, 0.5 - size[1] / 2)
-    around = image[top:bottom, left:right]
-    flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
-    return cv2.warpAffine(
-        around if around.dtype == np.uint8 else as_picture(around),
-        to_image[:2],
-        size,
-        None,
-        flags,
-        cv2.BORDER_REPLICATE,
-    )
+
+    def warp(around: np.ndarray) -> np.ndarray:
+        flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+        return cv2.warpAffine(around, to_image[:2], size, None, flags, cv2.BORDER_REPLICATE)
+
+    return by_threes(warp, image[top:bottom, left:right])
+
+
+def picture_of(image: np.ndarray | Scene, box: np.ndarray) -> np.ndarray:
+    """`straighten`, in RGB whatever the image's bands."""
+    return as_picture(straighten(image, box))
 
 
 def straightened_sizes(boxes: np.ndarray) -> np.ndarray:

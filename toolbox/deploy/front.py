@@ -151,10 +151,12 @@ def _fitted(op: Nodes, step: Scaling, size: str, zoom: float) -> str:
 def _resized(op: Nodes, image: _Image, size: str, way: str, in_8_bits: bool) -> _Image:
     ratios, sides = op.Div(size, image.size), op.Gather(op.cast(size, np.int64), [1, 0])
 
+    smoothing = {"antialias": 1, "exclude_outside": 1} if way == "antialias" else {}
+
     def smooth(op: Nodes) -> list[str]:
         planes = op.cast(op.Transpose(image.pixels, perm=[0, 3, 1, 2]), np.float32)
         shape = op.Concat(op.Shape(planes, end=2), sides, axis=0)
-        planes = op.Resize(planes, "", "", shape, mode="linear", antialias=int(way == "antialias"))
+        planes = op.Resize(planes, "", "", shape, mode="linear", **smoothing)
         return [op.Transpose(planes, perm=[0, 2, 3, 1])]
 
     def averaged(op: Nodes) -> list[str]:

@@ -17,7 +17,6 @@ from torch import nn
 from toolbox.arguments import Spec, require
 from toolbox.errors import InputError
 from toolbox.models import Model
-from toolbox.models.layers.folding import fold_norms
 
 logger = logging.getLogger(__name__)
 
@@ -50,8 +49,6 @@ class Environment:
             if torch.distributed.is_initialized():
                 logger.warning("SyncBN needs GPUs. Each process keeps its own batch statistics.")
             model = revert_sync_batchnorm(model)
-        if only_predicts:
-            fold_norms(model)
         model.to(device)
         on_cpus = only_predicts or getattr(getattr(model, "backbone", None), "suits_channels_last", False)
         if _gains_from_channels_last(device, on_cpus) if self.channels_last == "auto" else self.channels_last:

@@ -10,7 +10,7 @@ import numpy as np
 from toolbox.arguments import Spec
 from toolbox.data.facts import Facts, scale_in
 from toolbox.data.io.scenes import Scene
-from toolbox.data.straightening import least_turned, straighten
+from toolbox.data.straightening import least_turned, picture_of
 from toolbox.errors import InputError
 from toolbox.inference.images import Inference
 from toolbox.inference.results import Result
@@ -108,7 +108,7 @@ class Predictor:
 
     def in_boxes(self, image: np.ndarray | Scene, boxes: np.ndarray) -> list[Any]:
         """As the second model after a detector: a result for each rotated box [K, 5]."""
-        return self(straighten(image, box) for box in least_turned(boxes))
+        return self(picture_of(image, box) for box in least_turned(boxes))
 
     def follow_with(self, second: Callable[[], "Predictor"], margin: float) -> None:
         """Give each box that this finds to the predictor that `second` loads."""

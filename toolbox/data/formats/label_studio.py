@@ -22,6 +22,7 @@ from toolbox.registry import FORMATS
 
 logger = logging.getLogger(__name__)
 
+_MARKS = (r'"(annotations|predictions)"\s*:\s*\[', r'"(result|data)"\s*:')
 _SHAPES = ("rectangle", "polygon", "ellipse", "keypoint")
 _UPLOADED = re.compile(r"^[0-9a-f]{8}-")  # what it puts before the name of a file that is uploaded
 
@@ -57,7 +58,7 @@ class LabelStudio(FilePerSplit):
     @classmethod
     def recognises(cls, file: Path) -> bool:
         start = peek(file)
-        return start.lstrip().startswith("[") and bool(re.search(r'"(annotations|predictions)"\s*:\s*\[', start))
+        return start.lstrip().startswith("[") and all(re.search(each, start) for each in _MARKS)
 
     def read(self, split: str) -> Annotations:
         file = self.splits[split]

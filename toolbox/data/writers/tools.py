@@ -12,7 +12,6 @@ import torch
 
 from toolbox.data.annotations import Annotations
 from toolbox.data.formats.parsing import write_text
-from toolbox.data.straightening import least_turned
 from toolbox.data.writers.targets import Target, home
 from toolbox.data.writers.yolo import one_ring
 from toolbox.structures import ROTATED
@@ -32,7 +31,11 @@ class _Shape(NamedTuple):
 def _shapes(labels: Annotations, image: int) -> Iterator[_Shape]:
     own = labels.objects_of(image)
     corners, fields = labels.corners[own], labels.fields.take(own)
-    boxes = least_turned(ROTATED.from_corners(torch.tensor(corners)).numpy())
+    # Of the four ways to write a box, that which starts at the object's first corner.
+    ways = ROTATED.from_corners(torch.tensor(corners)).unsqueeze(1).repeat(1, 4, 1)
+    ways[:, 1::2, 2:4], ways[..., 4] = ways[:, 1::2, 2:4].flip(2), ways[..., 4] + torch.arange(4.0).double() * np.pi / 2
+    gaps = np.linalg.norm(ROTATED.corners(ways)[:, :, 0].numpy() - corners[:, :1], axis=2)
+    boxes = ways.numpy()[np.arange(len(ways)), gaps.argmin(1)]
     rings = (
         fields["mask"].in_images(labels.sizes[[image] * len(boxes)]).marks() if "mask" in fields else [[]] * len(boxes)
     )
@@ -82,7 +85,7 @@ class Cvat(Target):
                 )
                 for shape in _shapes(labels, image):
                     self._add(entry, shape)
-            _write_xml(root / home(split) / "annotations.xml", document)
+            _write_xml(root / f"{'annotations' if split == 'all' else split}.xml", document)
 
     def _add(self, entry: Element, shape: _Shape) -> None:
         common = {"source": "auto" if self.info else "manual", "occluded": "0", "z_order": "0"}
@@ -90,7 +93,7 @@ class Cvat(Target):
         x, y, width, height, angle = shape.box
         if shape.outline is None:
             edges = {"xtl": x - width / 2, "ytl": y - height / 2, "xbr": x + width / 2, "ybr": y + height / 2}
-            place = {key: f"{value:.3f}" for key, value in (edges | ({"rotation": angle} if angle else {})).items()}
+            place = {key: f"{value:.4f}" for key, value in (edges | ({"rotation": angle} if angle else {})).items()}
         else:
             place = {"points": ";".join(f"{x:.3f},{y:.3f}" for x, y in shape.outline)}
         element = SubElement(

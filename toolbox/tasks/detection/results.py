@@ -10,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 import torch
 
-from toolbox.data.straightening import least_turned, straighten
+from toolbox.data.straightening import least_turned, picture_of
 from toolbox.errors import InputError, did_you_mean, first_few
 from toolbox.evaluation.maps import geojson, write_geopackage
 from toolbox.evaluation.writing import coco_rows, detection_rows
@@ -131,7 +131,7 @@ class Prediction(Result):
         ]
 
     def to_supervision(self) -> Any:
-        """As a `supervision.Detections`."""
+        """As a `supervision.Detections`, which the extra of that name installs."""
         import supervision
 
         found = self.detections
@@ -144,7 +144,7 @@ class Prediction(Result):
 
     def crops(self) -> list[tuple[str, np.ndarray]]:
         image, boxes = self.origin.open(), least_turned(ROTATED.convert(self.detections.boxes.double()).numpy())
-        return [(label, straighten(image, box)) for label, box in zip(self.labels, boxes, strict=True)]
+        return [(label, picture_of(image, box)) for label, box in zip(self.labels, boxes, strict=True)]
 
     def write_map(self, file: Path) -> bool:
         if file.suffix == ".gpkg" and self.origin.georeference:

@@ -8,7 +8,7 @@ import numpy as np
 
 from toolbox.data.checks.findings import Findings
 from toolbox.data.io.scenes import Scene
-from toolbox.data.straightening import straighten
+from toolbox.data.straightening import picture_of
 from toolbox.data.transforms import Pipeline
 from toolbox.inference.predictor import Predictor
 from toolbox.inference.results import Result
@@ -49,7 +49,7 @@ class TextPrediction(Result):
 class TextPredictor(Predictor):
     def in_boxes(self, image: np.ndarray | Scene, boxes: np.ndarray) -> list[TextPrediction]:
         """The text runs along each box's width, and a box does not say which way."""
-        crops = [straighten(image, box) for box in boxes]
+        crops = [picture_of(image, box) for box in boxes]
         pairs = zip(self(crops), self(np.rot90(crop, 2) for crop in crops), strict=True)
         # A recogniser can be sure that it sees no text in what is upside down.
         return [max(pair, key=lambda reading: (bool(reading.text), reading.score)) for pair in pairs]

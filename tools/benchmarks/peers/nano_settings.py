@@ -1,0 +1,23 @@
+"""What both sides of the comparison with Ultralytics share. This runs in both environments."""
+
+SIDE, BATCH = 640, 4
+LOADED, PREDICTED = 16, 20  # batches and images in a turn
+
+
+def from_jpeg(file, photo, threads, prepared):
+    """The work returns the file's bytes."""
+    import os
+
+    import cv2
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = threads, 3
+    session = onnxruntime.InferenceSession(file, options, ["CPUExecutionProvider"])
+
+    def work():
+        for _ in range(PREDICTED):
+            session.run(None, {"images": prepared(cv2.imread(photo, cv2.IMREAD_COLOR_RGB))})
+        return os.path.getsize(file)
+
+    return work
