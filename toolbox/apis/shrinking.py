@@ -5,8 +5,8 @@ import statistics
 import time
 from collections.abc import Callable
 from contextlib import closing
-from dataclasses import dataclass, field
-from itertools import islice
+from dataclasses import dataclass, field, replace
+from itertools import cycle, islice
 from typing import Any
 
 import numpy as np
@@ -23,12 +23,14 @@ from toolbox.engine.builder import Builder
 from toolbox.engine.checkpoint import Checkpoint
 from toolbox.errors import InputError, ToolboxError
 from toolbox.evaluation.table import plain_table
+from toolbox.inference.sweeps import InBatches
 from toolbox.logs import logging_to
 from toolbox.storage import Location
 
 logger = logging.getLogger(__name__)
 
-CALIBRATION_IMAGES, TIMED_BATCHES, TIMINGS = 64, 3, 9
+CALIBRATION_IMAGES, TIMINGS = 64, 21
+SETTLE = 0.05  # seconds for the other session's threads to stop spinning
 
 
 @dataclass
@@ -68,7 +70,7 @@ class Int8:
                 f"--int8: no part of this model keeps its {headline} within {self.max_loss:g}, so nothing was written."
                 " Raise --max-loss, or leave out --int8."
             )
-        times = _milliseconds([whole, small], evaluation)
+        times = _milliseconds([whole, small], evaluation, feeds)
         self.trade = {
             name: {headline: value, "megabytes": len(file) / 1e6, "milliseconds": taken}
             for name, value, file, taken in zip(("float", "int8"), (best, own), (whole, small), times, strict=True)
@@ -117,20 +119,20 @@ class Int8:
         return [{name: feed[name] for name in inputs} for feed in given]
 
 
-def _milliseconds(files: list[bytes], evaluation: Evaluation) -> list[float]:
-    """For an image of the validation data. The files take turns, so that a busy moment slows both."""
+def _milliseconds(files: list[bytes], evaluation: Evaluation, feeds: list[dict[str, np.ndarray]]) -> list[float]:
+    """For one image at the stored threshold. The files take turns, so that a busy moment slows both."""
     contents = [parse_exported(file, "the export") for file in files]
-    backends, sweep = (
-        [OnnxBackend(each, each["facts"], "the export", CPU) for each in contents],
-        evaluation.scorer.sweep,
-    )
-    with closing(sweep.batches(backends[0])) as batches:
-        some = list(islice(batches, TIMED_BATCHES))
+    backends, scorer = [OnnxBackend(each, each["facts"], "the export", CPU) for each in contents], evaluation.scorer
+    if isinstance(scorer.sweep, InBatches):  # in place of whole scenes, the training windows serve
+        with closing(replace(scorer.sweep, batch_size=1).batches(backends[0])) as batches:
+            feeds = [
+                {"images": batch.inputs.numpy(), "sizes": batch.sizes.numpy()} for _, batch in islice(batches, TIMINGS)
+            ]
     times: list[list[float]] = [[] for _ in files]
-    for turn in range(TIMINGS):
-        members, batch = some[turn % len(some)]
+    for feed in islice(cycle(feeds), TIMINGS):
         for own, backend in zip(times, backends, strict=True):
+            time.sleep(SETTLE)
             started = time.perf_counter()
-            sweep.step(backend, with_losses=False)(batch)
-            own.append(1000 * (time.perf_counter() - started) / len(members))
+            backend.answer({name: feed[name] for name in ("images", "sizes") if name in feed})
+            own.append(1000 * (time.perf_counter() - started))
     return list(map(statistics.median, times))

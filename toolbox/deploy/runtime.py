@@ -45,23 +45,21 @@ class OnnxBackend:
         return self._settings
 
     def run(self, batch: Batch, **inputs: np.ndarray) -> dict[str, Tensor]:
-        given = {"images": batch.inputs.numpy(), "sizes": batch.sizes.numpy(), **inputs}
-        given["images"] = given["images"].astype(
-            np.float32 if "bands" in self._settings["facts"] else np.uint8, copy=False
-        )
         try:
-            if size := self._settings.get("fixed") and self.session.get_inputs()[0].shape[1:3]:
-                alone = (
-                    self.session.run(None, {"images": each[None, : size[0], : size[1]]}) for each in given["images"]
-                )
-                values = [np.concatenate(parts) for parts in zip(*alone, strict=True)]
-            else:
-                values = self.session.run(None, given)
+            values = self.answer({"images": batch.inputs.numpy(), "sizes": batch.sizes.numpy(), **inputs})
         except Exception as error:
             shape = list(batch.inputs.shape)
             raise InputError(f"{self.source}: onnxruntime failed on images {shape} ({one_line(error)}).") from error
         names = [output.name for output in self.session.get_outputs()]
         return {name: torch.from_numpy(value) for name, value in zip(names, values, strict=True)}
+
+    def answer(self, given: dict[str, np.ndarray]) -> list[Any]:
+        images = given["images"].astype(np.float32 if "bands" in self._settings["facts"] else np.uint8, copy=False)
+        if not self._settings.get("fixed"):
+            return self.session.run(None, given | {"images": images})
+        height, width = self.session.get_inputs()[0].shape[1:3]
+        alone = (self.session.run(None, {"images": each[None, :height, :width]}) for each in images)
+        return [np.concatenate(parts) for parts in zip(*alone, strict=True)]
 
     def predict(self, batch: Batch) -> list[Any]:
         return task_named(self.task).answers(self, batch, **self.prediction_options)
