@@ -9,6 +9,7 @@ import rasterio
 
 from toolbox.data.io.scenes import fit_bands, open_image
 from toolbox.data.tiling import Tiling
+from toolbox.engine.hardware import keep_freed_memory
 
 
 def main():
@@ -16,6 +17,7 @@ def main():
     parser.add_argument("scenes", nargs="+", help="georeferenced rasters")
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
+    keep_freed_memory()  # as `tbx predict` does
     for path in options.scenes:
         scale = fit_bands([path], [np.zeros((0, 2))], None)
         tiles = Tiling(1024).tiles(open_image(path, scale).raster.size)

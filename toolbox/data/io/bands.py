@@ -11,6 +11,7 @@ from toolbox.errors import InputError, first_few
 
 _SPREAD = 2.2  # deviations from the mean to 0 or to 255, as in a photograph
 _NARROWEST = 1 / 8  # of a band's extent, which keeps rare bright objects within what a network can take
+_AT_ONCE = 2**16  # values, which stay in the processor's cache through all the steps
 _MARGIN = 0.25  # of the extent
 
 
@@ -65,17 +66,21 @@ class Bands:
         """[H, W, C] float32, from the `used` bands. Nodata, NaN and what is transparent become 0."""
         planes = np.empty((len(self.used), *samples.colour.shape[:2]), np.float32)
         bands = np.moveaxis(samples.colour, 2, 0)
-        for plane, band, (low, high), limits in zip(planes, bands, self.levels, self.limits, strict=True):
-            with np.errstate(over="ignore"):
-                np.subtract(band, low, out=plane, dtype=np.result_type(band, np.float32), casting="unsafe")
-                np.clip(plane, limits[0] - low, limits[1] - low, out=plane)
-                plane *= 255 / (high - low)
-                if samples.nodata is not None and band.dtype != np.uint8:  # where it is also the darkest or brightest
-                    np.copyto(plane, 0, where=band == samples.nodata)
-            if band.dtype.kind == "f":
-                np.copyto(plane, 0, where=np.isnan(plane))
+        step = max(_AT_ONCE // planes.shape[2], 1)
+        for own, band, (low, high), (least, most) in zip(planes, bands, self.levels, self.limits, strict=True):
+            has_nodata = samples.nodata is not None and band.dtype != np.uint8  # where it is also black or white
+            for rows in (slice(top, top + step) for top in range(0, len(own), step)):
+                plane, values = own[rows], band[rows]
+                with np.errstate(over="ignore"):
+                    np.subtract(values, low, out=plane, dtype=np.result_type(band, np.float32), casting="unsafe")
+                    plane.clip(least - low, most - low, out=plane)
+                    plane *= 255 / (high - low)
+                    if has_nodata and (lacking := values == samples.nodata).any():
+                        plane[lacking] = 0
+                if band.dtype.kind == "f":
+                    cv2.patchNaNs(plane, 0)
             if samples.alpha is not None:
-                np.copyto(plane, 0, where=samples.alpha[..., 0] == 0)
+                np.copyto(own, 0, where=samples.alpha[..., 0] == 0)
         return np.moveaxis(planes, 0, 2)
 
 

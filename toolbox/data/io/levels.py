@@ -41,7 +41,7 @@ class Samples(NamedTuple):
         """Whether it holds nothing but nodata, NaN and what is transparent."""
         if self.alpha is not None and not self.alpha.any():
             return True
-        for band in np.moveaxis(self.colour, 2, 0):
+        for band in (self.colour[:1, :1], *np.moveaxis(self.colour, 2, 0)):  # one pixel mostly settles it
             with np.errstate(over="ignore"):
                 lacking = band == self.nodata if self.nodata is not None else np.False_
             if not (lacking | np.isnan(band) if band.dtype.kind == "f" else lacking).all():

@@ -91,6 +91,7 @@ class Raster:
         self.size: tuple[int, int] = tuple(part["size"]) if part else (file.width, file.height)
         self.dtype, self.nodata = np.dtype(file.dtypes[0]), file.nodata
         self.files: list[str] = file.files  # itself, and what else it is made of
+        self._planar = getattr(file.interleaving, "name", "") != "pixel"
         self._colours = [colour.name for colour in file.colorinterp]
         self._cache_bytes = _STRIPS_CACHE_BYTES if file.block_shapes[0][1] == file.width else _CACHE_BYTES
         whole = None if np.array_equal(matrix, np.eye(3)) else Georeference(matrix, crs, (file.width, file.height))
@@ -152,8 +153,7 @@ class Raster:
         from rasterio.windows import Window as Area
 
         width, height = size or (window[2] - window[0], window[3] - window[1])
-        origin, end = np.reshape(self._window, (2, 2))
-        low, high = origin + np.reshape(window, (2, 2)) * (end - origin) / self.size
+        low, high = self._in_file(window)
         shrunk = (high - low)[0] / width
         # Averaging a whole scene into a picture would take as long as predicting on it.
         way = (
@@ -166,6 +166,24 @@ class Raster:
         with _gdal(self._cache_bytes):
             area, shape = Area(*low, *(high - low)), (len(bands), height, width)
             return self._file.read(list(bands), window=area, out_shape=shape, resampling=way)
+
+    def stores(self, window: Window) -> bool:
+        """False where a sparse GeoTIFF has no block in it, so that reading would only give nodata."""
+        if self._file.driver != "GTiff" or self.nodata is None:
+            return True
+        (low, high), block = self._in_file(window), self._file.block_shapes[0][::-1]
+        columns, rows = map(range, (low // block).astype(int), np.ceil(high / block).astype(int))
+        bands = self._file.indexes if self._planar else [1]
+        return any(
+            self._file.get_tag_item(f"BLOCK_OFFSET_{x}_{y}", "TIFF", band)
+            for band in bands
+            for y in rows
+            for x in columns
+        )
+
+    def _in_file(self, window: Window) -> np.ndarray:
+        origin, end = np.reshape(self._window, (2, 2))
+        return origin + np.reshape(window, (2, 2)) * (end - origin) / self.size
 
     def samples(self, window: Window, bands: Sequence[int], size: tuple[int, int] | None = None) -> Samples:
         planes = self.read(window, [*bands, *filter(None, [self.alpha])], size)

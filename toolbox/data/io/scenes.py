@@ -55,6 +55,8 @@ class Scene:
 
     def window(self, window: Window, size: tuple[int, int] | None = None) -> np.ndarray | None:
         """Its pixels, resampled to `size`, or None if it holds only nodata."""
+        if not self.raster.stores(window):
+            return None
         samples = self._samples(window, size)
         return None if samples.is_empty() else raster_pixels(samples, self.scale)
 

@@ -15,6 +15,7 @@ from toolbox.engine import collectives
 from toolbox.engine.dashboards import TENSORBOARD
 from toolbox.engine.runner import Runner
 from toolbox.engine.workdir import REPORT
+from toolbox.inference.sweeps import InBatches
 from toolbox.registry import HOOKS
 from toolbox.structures import Batch
 from toolbox.visualization import render_report
@@ -97,7 +98,10 @@ def _add_histograms(board: Any, runner: Runner) -> None:
 
 
 def _first_batch(runner: Runner) -> Batch:
-    dataset = runner.val_loop.scorer.dataset
+    scorer = runner.val_loop.scorer
+    dataset = (
+        scorer.dataset if isinstance(scorer.sweep, InBatches) else runner.train_dataloader.dataset
+    )  # no whole scene
     return dataset.batch([Draw(0)], padded_size([dataset.input_size(Draw(0))], runner.bare_model.size_divisor))
 
 

@@ -33,6 +33,7 @@ logger = logging.getLogger(__name__)
 SCORE_THR = 0.3
 """For a model that has none from its validation."""
 LOW_ENOUGH_TO_SCORE = 0.05
+BATCHED_PIXELS = 2**21  # of tiles. More would take gigabytes, and be no faster
 FULL = 0.8  # of the queries
 
 
@@ -151,6 +152,7 @@ def predict_in_tiles(
         return tile, pixels
 
     tiles = tiling.tiles(size)
+    inference = replace(inference, batch_size=int(np.clip(BATCHED_PIXELS // tiling.size**2, 1, inference.batch_size)))
     read_tiles = with_progress(read_ahead(read, tiles, inference.batch_size), "Tiles", len(tiles))
     with_data = ((tile, pixels) for tile, pixels in read_tiles if pixels is not None)
     answers = {tile: found for (tile, _), found in inference.stream(with_data, lambda each: each[1], **options)}
