@@ -12,6 +12,7 @@ demo: .venv/installed ## Train a small detector on generated scenes
 	$(BIN)/tbx demo
 
 test: .venv/installed-dev ## Run the tests; TOOLBOX_TEST_DATA adds those on public data
+	$(BIN)/python -m compileall -q toolbox  # once, and not in each process that a test starts
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 8 --dist loadfile $(ARGS)
 
 test-long: .venv/installed-dev ## Run the slow tests: many kills, flat memory, every export

@@ -13,7 +13,7 @@ from toolbox.config import load_config
 from toolbox.engine import hardware
 from toolbox.engine.costs import Costs, balanced
 from toolbox.errors import InputError
-from toolbox.tasks.plans import Plan
+from toolbox.tasks.plans import Plan, Request
 
 
 @pytest.fixture(autouse=True)
@@ -46,6 +46,14 @@ def test_the_steps_fill_the_time(seconds, first_sight):
     validations = -(-steps // config["train_cfg"]["val_interval"])
     total = 10 + 4 + steps * 0.1 + min(4 * steps, 400) * first_sight + scored * (0.3 + 0.05 * (validations - 1))
     assert total + validations * fitting.PER_VALIDATION == pytest.approx(seconds, rel=0.1)
+
+
+@pytest.mark.parametrize(("seconds", "first_sight", "speed"), [(900, 0.5, None), (900, 0.75, 125), (120, 0.75, None)])
+def test_a_device_that_fills_the_cache_too_slowly_is_planned_for_again(seconds, first_sight, speed):
+    """Two views of 400 images, and 160 to validate: at 0.75 s each they take 0.8 of 900 s, where 0.5 was meant."""
+    request = Request("data", None, None, seconds, "accuracy", None, True, gflops=200)
+    again = fitting.corrected(request, 2, Costs(4, 0.4, first_sight, 0.8, 0.1, 400, 160))
+    assert (again and again.gflops) == speed
 
 
 def test_the_printed_config_trains_the_same_weights_and_a_resumed_run_is_not_fitted_again(

@@ -37,7 +37,13 @@ def test_a_detector_takes_steps_on_any_batch_and_suits_a_gpu(name):
     check_config(name, narrow(name))
 
 
-@pytest.mark.parametrize("name", [name for name in LITE if name != "mask_rcnn_lite"])  # the scenes have no masks
+# Their heads also learn in their rotated forms, or on DINOv2.
+LIKE_ANOTHER = ("dfine_lite", "faster_rcnn_lite", "fcos_lite", "retinanet_lite", "rtmdet_lite")
+
+
+@pytest.mark.parametrize(  # the scenes have no masks
+    "name", [pytest.param(n, marks=pytest.mark.long if n in LIKE_ANOTHER else ()) for n in LITE if "mask" not in n]
+)
 def test_a_lite_config_fits_a_few_images(name, tmp_path):
     rotated = load_config(name)["model"].get("box_type") == "rotated"
     data = write_scenes(tmp_path / "data", {"train": 2}, size=(128, 96), rotated=rotated)

@@ -251,6 +251,7 @@ def test_a_strange_file_is_refused(export, scenes, tmp_path, tbx, change, messag
     assert status == 2 and errors.startswith(f"error: {file}: ") and message in errors
 
 
+@pytest.mark.long
 def test_an_imported_detector_keeps_its_colours_its_scores_and_its_clipping(tmp_path, tbx):
     many = {"model": {"test_cfg": {"max_per_img": 40}}}
     assert tbx("import", *foreign.write(tmp_path, "fcos", many), tmp_path / "out.pth")[0] == 0

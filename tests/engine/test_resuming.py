@@ -181,8 +181,7 @@ def test_ctrl_c_reaches_the_workers_too_and_the_run_still_saves(scenes, tmp_path
 @pytest.mark.parametrize(
     ("processes", "kills"),
     [
-        (1, 3),
-        (2, 2),
+        (1, 2),
         pytest.param(1, 20, marks=pytest.mark.long),
         pytest.param(2, 20, marks=pytest.mark.long),
     ],

@@ -162,5 +162,6 @@ print(megabytes("VmHWM") - before)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.long
 def test_assigning_2000_objects_to_200000_anchors_takes_under_500_mb():
     assert float(subprocess.check_output([sys.executable, "-c", MEASURE])) < 500

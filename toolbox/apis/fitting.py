@@ -37,6 +37,8 @@ DEFAULT_TIME = "10m"
 LEAST_SECONDS, LEAST_STEPS = 30, 20
 IMPORTING, PER_VALIDATION = 6.0, 2.5  # seconds: before anything runs; for the metrics, the report and the checkpoints
 CACHE_MB = 6144  # at most, and at most a third of the machine's memory
+USUAL_FOR_CACHE, MOST_FOR_CACHE = 0.5, 0.6  # of the time
+TIME_TO_THINK_AGAIN = 300  # seconds
 KEPT_FOR = 3600
 """Timings vary, so for so many seconds the same request on the same data gets the same config."""
 
@@ -75,11 +77,17 @@ def fit(
         kind = _task_for(path, task)
         if start and (theirs := task_of(start.config)) not in (None, kind.name):
             raise InputError(f"{load_from}: its model is for {theirs}, and {data} is {kind.name} data.")
-        plan = kind.plan_from(request, start) if start else kind.plan(request)
-        plan.choose("The data that was surveyed. --data replaces it.", request.dataset_keys)
-        builder = Builder(apply_overrides(plan.config(), overrides or {}))
-        with naming_other_tasks(builder.training_data()[0]):
-            costs = measure_costs(builder, place, seconds)
+
+        def timed(request: Request) -> tuple[Plan, Builder, Costs]:
+            plan = kind.plan_from(request, start) if start else kind.plan(request)
+            plan.choose("The data that was surveyed. --data replaces it.", request.dataset_keys)
+            builder = Builder(apply_overrides(plan.config(), overrides or {}))
+            with naming_other_tasks(builder.training_data()[0]):
+                return plan, builder, measure_costs(builder, place, seconds)
+
+        plan, builder, costs = timed(request)
+        if slower := corrected(request, plan.views, costs):
+            plan, builder, costs = timed(slower)
         if plan.rival:
             own, other = (
                 prediction_seconds(each, place, plan.rival[1]) for each in (builder, Builder(plan.rival[0].config()))
@@ -95,6 +103,17 @@ def fit(
     file.parent.mkdir(parents=True, exist_ok=True)
     storage.write_atomically(file, (FITTED_HEADER + plan.text()).encode())
     return file
+
+
+def corrected(request: Request, views: int, costs: Costs) -> Request | None:
+    """With the device's true speed, if filling the cache would leave too little time to learn.
+
+    A network gets from a half to three quarters of the rate of square matrices, as the processor and its neighbours go.
+    """
+    share = (views * costs.images + costs.validation_images) * costs.first_sight / request.seconds
+    if share <= MOST_FOR_CACHE or request.seconds < TIME_TO_THINK_AGAIN:
+        return None
+    return replace(request, gflops=request.gflops * USUAL_FOR_CACHE / share)
 
 
 def seconds_in(text: str | float) -> float:
