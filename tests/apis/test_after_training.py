@@ -2,6 +2,7 @@
 
 import csv
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -54,6 +55,25 @@ def test_predict_writes_a_table_and_crops(trained, scenes, results, tmp_path, tb
     assert crop.size == pytest.approx(found.boxes[0, 2:] - found.boxes[0, :2], abs=0.5)
     assert tbx("predict", trained.checkpoint, scenes / "val", *options, "--score-thr", 1)[0] == 0
     assert not list(tmp_path.glob("crops/*/*.png")) and (tmp_path / "predictions.csv").read_text().startswith("image,")
+
+
+def test_images_of_one_stem_keep_their_own_crops(trained, results, tmp_path, tbx):
+    image = Image.open(max(results.values(), key=len).origin.name)
+    image.save(tmp_path / "a.png"), image.save(tmp_path / "a.jpg")
+    options = "--out", tmp_path / "out", "--crops", "--json", "--score-thr", THRESHOLD
+    lines = tbx("predict", trained.checkpoint, tmp_path / "a.png", tmp_path / "a.jpg", *options)[1].splitlines()
+    counts = [len(json.loads(line)["detections"]) for line in lines]
+    assert len(list(tmp_path.glob("out/crops/*/*.png"))) == sum(counts) > max(counts)
+
+
+def test_runs_that_are_scored_against_other_labels_are_not_compared(trained, scenes, tmp_path, tbx):
+    file = shutil.copytree(scenes, tmp_path / "corrected") / "annotations/instances_val.json"
+    labels = json.loads(file.read_text())
+    labels["annotations"][0]["bbox"][2] /= 2
+    file.write_text(json.dumps(labels))
+    other = toolbox.train(TINY, tmp_path / "corrected", tmp_path / "run", iters=1)
+    status, _, errors = tbx("compare", trained.work_dir, other.work_dir)
+    assert status == 2 and "different labels" in errors
 
 
 @pytest.mark.parametrize("to", ["coco", "yolo", "cvat", "labelme", "label-studio"])

@@ -4,15 +4,19 @@ import shutil
 
 import pytest
 import torch
+from PIL import Image
 from runs import stored
 from runs.spots import write_spots
 
 import toolbox
 from toolbox.apis import fitting
 from toolbox.config import load_config
+from toolbox.data.seeding import Draw
+from toolbox.data.transforms import Pipeline
 from toolbox.engine import hardware
 from toolbox.engine.costs import Costs, balanced
 from toolbox.errors import InputError
+from toolbox.tasks import task_named
 from toolbox.tasks.plans import Plan, Request
 
 
@@ -101,6 +105,37 @@ def test_text_and_class_folders_get_their_own_models_and_changed_data_is_fitted_
 def test_what_cannot_be_fitted_is_refused(tbx, scenes, words, message):
     status, _, errors = tbx(*(scenes if word == "DATA" else word for word in words))
     assert status == 2 and message in errors
+
+
+def test_a_batch_is_halved_until_the_device_holds_it(scenes, monkeypatch):
+    def measure(builder, device, seconds):
+        if (builder.config["max_batch_per_device"] or 99) > 2:
+            raise torch.OutOfMemoryError
+        return Costs(1, 1, 0, 99, 1, 14, 5)
+
+    monkeypatch.setattr(fitting, "measure_costs", measure)
+    config = load_config(fitting.fit(scenes, prefer="speed"))
+    assert config["max_batch_per_device"] == 2 < config["global_batch_size"]
+    with pytest.raises(torch.OutOfMemoryError):
+        fitting.fit(scenes, prefer="speed", overrides={"max_batch_per_device": 4})
+
+
+@pytest.mark.parametrize(
+    ("prefer", "seconds", "side"), [("speed", 900, 64), ("accuracy", 900, 128), ("accuracy", 9000, 224)]
+)
+def test_photographs_of_classes_get_a_pretrained_network_and_the_pixels_that_time_allows(
+    tmp_path, prefer, seconds, side
+):
+    for file in write_spots(tmp_path, {"red": 6, "blue": 6}).rglob("*.png"):
+        Image.open(file).resize((300, 300)).save(file)
+    config = (
+        task_named("classification").plan(Request(str(tmp_path), None, None, seconds, prefer, None, True, 120)).config()
+    )
+    sizes = [
+        Pipeline(config[f"{each}_dataloader"]["dataset"]["pipeline"]).output_size((300, 300), Draw(0))
+        for each in ("train", "val")
+    ]
+    assert config["model"]["backbone"]["type"] == "ResNet" and sizes == [(side, side)] * 2
 
 
 def test_classes_with_a_side_are_not_mirrored(tmp_path):

@@ -19,6 +19,7 @@ from runs.arrows import write_arrows
 import toolbox
 from toolbox.config import load_config
 from toolbox.data.tiling import Tiling
+from toolbox.engine.scoring import headlines
 from toolbox.structures import Detections, Fields, Masks
 from toolbox.tasks import task_named
 from toolbox.tasks.detection.dataset import DetectionDataset
@@ -45,6 +46,9 @@ def run(arrows, tmp_path_factory):
 def test_it_learns_them_and_every_way_of_scoring_agrees(tbx, run, arrows, tmp_path):
     metrics = json.loads(tbx("test", run / "last.pth", "--json", "--out", tmp_path / "out")[1])
     assert metrics["masks"]["AP50"] > 0.5 and metrics["keypoints"]["AP50"] > 0.5
+    assert headlines(metrics, "mAP") == {"mAP": metrics["mAP"]} | {
+        f"{key}.mAP": metrics[key]["mAP"] for key in ("masks", "keypoints")
+    }
     truth = COCO(arrows / "val.json")
     for kind, key in (("segm", "masks"), ("keypoints", "keypoints")):
         theirs = COCOeval(truth, truth.loadRes(str(tmp_path / "out/results.json")), kind)

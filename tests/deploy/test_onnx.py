@@ -15,8 +15,10 @@ from convert.mmdet import foreign
 from PIL import Image
 
 import toolbox
-from toolbox.apis.exporting import probe_images
+from toolbox.apis.exporting import in_frame, probe_images
 from toolbox.config import load_config, shipped_configs
+from toolbox.data.seeding import Draw
+from toolbox.data.transforms import Pipeline
 from toolbox.engine.builder import Builder
 from toolbox.engine.checkpoint import serialise
 from toolbox.models.necks import FPN
@@ -169,10 +171,21 @@ def test_a_fixed_graph_runs_in_openvino_and_takes_8_bits(trained, scenes, tmp_pa
     assert trade["float"]["mAP"] - 0.05 <= trade["int8"]["mAP"] == toolbox.evaluate(out)["mAP"]
     operators = {node.op_type for node in graph.node}
     assert "QuantizeLinear" in operators and operators.isdisjoint({"Loop", "If", "NonMaxSuppression", "NonZero"})
+    assert [node.op_type for node in graph.node if "images" in node.input] == ["Cast"]
     assert all(side.dim_value for each in (*graph.input, *graph.output) for side in each.type.tensor_type.shape.dim)
     theirs = openvino.Core().compile_model(out, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})(image[None])
     (expected,) = toolbox.load(out)(image, 0.05)
     assert theirs["scores"][0, 0] == pytest.approx(expected.scores[0], abs=0.03)
+
+
+@pytest.mark.parametrize(
+    ("name", "frame"), [("fcos_lite", "Letterbox"), ("dfine_s_coco", "Resize"), ("gap_classifier_r18", "Resize")]
+)
+def test_a_fixed_frame_stretches_if_the_model_learnt_so(name, frame):
+    shift = {"type": "ShiftBoxes", "offset": (1, 1)}
+    steps = in_frame([*load_config(name)["val_dataloader"]["dataset"]["pipeline"], shift], (96, 64))
+    assert [step["type"] for step in steps] == [frame, "ShiftBoxes"]
+    assert Pipeline(steps).output_size((500, 500), Draw(0)) == (96, 64)
 
 
 def test_the_script_of_version_0_1_0_keeps_working(export, tmp_path):

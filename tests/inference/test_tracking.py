@@ -38,6 +38,12 @@ def test_a_track_starts_at_its_second_hit_and_ends_after_its_patience():
     assert tracker.tally(["a"]) == {"counts": {"a": 2}}
 
 
+@pytest.mark.parametrize("speed", [10, 20, 28])
+def test_an_object_that_enters_fast_gets_one_id(speed):
+    frames = [found(*[(speed * t, 0, speed * t + 30, 40, 0.7, 0)] * bool(t)) for t in range(20)]
+    assert ids(Tracker(), frames) == [[], []] + [[1]] * 18
+
+
 def test_slanting_neighbours_keep_their_ids_however_they_are_written():
     def frame(t):
         first = (100 + 2 * t, 100 + 2 * t, 120, 10, np.pi / 4, 0.9, 0)

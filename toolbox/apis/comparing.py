@@ -19,7 +19,7 @@ from toolbox.apis.loading import read_model, restore_backend
 from toolbox.apis.training import INCIDENTAL
 from toolbox.config import differences
 from toolbox.engine.checkpoint import LAST
-from toolbox.engine.scoring import Scorer, Scores
+from toolbox.engine.scoring import Scorer, Scores, headlines
 from toolbox.errors import InputError
 from toolbox.evaluation.table import plain_table
 from toolbox.logs import with_progress
@@ -48,6 +48,13 @@ def compare(names: Sequence[str], data: str | None, split: str | None, device: s
             raise InputError(
                 f"{name} and {names[0]} are scored on different images. Choose the same with --data and --split."
             )
+        if _labels(run) != _labels(first):
+            raise InputError(
+                f"{name} and {names[0]} are scored against different labels, or kinds of boxes, so their scores cannot"
+                " be compared. Name one set of labels with --data."
+            )
+        if shared := run.row.get("shared_images"):
+            logger.warning("%s was trained on %d of the scored images, so its score is too high.", name, shared)
     count, resampled = len(first.scores.predictions), []
     draws = np.random.default_rng(0).integers(count, size=(RESAMPLES * (count >= FEWEST_IMAGES), count))
     for draw in with_progress(draws.tolist(), "Resampling"):
@@ -111,16 +118,18 @@ def _scored(name: str, evaluation: Evaluation) -> _Run:
     def observe(event: str, outputs: Sequence[Any] = (), **details: Any) -> None:
         moments.append((time.perf_counter(), len(outputs)))
 
-    scores = evaluation.scorer(
-        restore_backend(checkpoint, builder.config, evaluation.facts, source, evaluation.device), observer=observe
-    )
+    model = restore_backend(checkpoint, builder.config, evaluation.facts, source, evaluation.device)
+    scores = evaluation.scorer(model, observer=observe, show_progress=True)
     each = [1000 * (end - start) / images for (start, _), (end, images) in pairwise(moments) if images]
     row = {
         "name": name,
         "training_minutes": None if is_file else _minutes(name),
         "milliseconds": statistics.median(each),
     }
-    metrics = {key: value for key, value in scores.metrics.items() if isinstance(value, float)}
+    metrics = {
+        key: value for key, value in scores.metrics.items() if isinstance(value, float) or key == "shared_images"
+    }
+    metrics |= headlines(scores.metrics, evaluation.scorer.metric.headline)
     return _Run(checkpoint["config"], evaluation.scorer, scores, row | metrics)
 
 
@@ -137,6 +146,14 @@ def _images(run: _Run) -> list[str]:
     return [storage.file_name(run.scorer.dataset.name(index)) for index in range(len(run.scorer.dataset))]
 
 
+def _labels(run: _Run) -> tuple[Any, ...]:
+    """What a run's answers are held against, in the terms that any of the tasks has."""
+    truth = (dataset := run.scorer.dataset).truth
+    names = [truth.classes[label].casefold() for label in getattr(truth, "labels", ())]
+    corners = np.round(getattr(truth, "corners", ())).tolist()
+    return names, corners, list(getattr(truth, "texts", ())), getattr(dataset, "box_type", None)
+
+
 def _at(value: Any, key: str) -> Any:
     for part in key.split("."):
         if isinstance(value, list | tuple) and part.isdecimal():
@@ -149,4 +166,5 @@ def _at(value: Any, key: str) -> Any:
 def _cell(value: Any) -> str:
     if isinstance(value, list | tuple) and value and all(isinstance(each, dict) for each in value):
         value = ", ".join(str(each.get("type")) for each in value)
-    return text if len(text := "" if value is None else str(value)) <= _CELL else f"{text[: _CELL - 3]}..."
+    text, half = "" if value is None else str(value), (_CELL - 3) // 2
+    return text if len(text) <= _CELL else f"{text[:half]}...{text[-half:]}"

@@ -64,7 +64,8 @@ class Evaluation:
 
     def __call__(self, checkpoint: Checkpoint, source: str) -> Scores:
         builder = self.open(checkpoint, source)
-        return self.scorer(restore_backend(checkpoint, builder.config, self.facts, source, self.device))
+        model = restore_backend(checkpoint, builder.config, self.facts, source, self.device)
+        return self.scorer(model, show_progress=True)
 
     def _settings(self, checkpoint: Checkpoint) -> dict[str, Any]:
         # The cap on samples keeps training quick. A test scores them all, unless it is told otherwise.

@@ -17,7 +17,8 @@ from toolbox.data.facts import scale_in
 from toolbox.data.io.bands import Bands
 from toolbox.data.loading.collate import padded_size
 from toolbox.data.seeding import Draw
-from toolbox.data.transforms import Pipeline
+from toolbox.data.transforms import Pad, Pipeline, ShiftBoxes
+from toolbox.data.transforms.resize import Scaling
 from toolbox.deploy import require_packages
 from toolbox.deploy.files import is_onnx, parse_exported, read_exported
 from toolbox.deploy.runtime import OnnxBackend
@@ -55,8 +56,8 @@ def export(
     content = read_any_checkpoint(checkpoint)
     content["config"] = stored_config(content, cfg_options)
     if fixed:
-        frame = {"type": "Letterbox", "scales": [fixed], "pad_val": 114}
-        content["config"] = apply_overrides(content["config"], {"val_dataloader.dataset.pipeline": [frame]})
+        steps = in_frame(content["config"]["val_dataloader"]["dataset"].get("pipeline", ()), fixed)
+        content["config"] = apply_overrides(content["config"], {"val_dataloader.dataset.pipeline": steps})
     config, facts, source = content["config"], content["facts"], str(checkpoint)
     model = Environment().place(restore_model(content, config, facts, source), CPU).eval()
     pipeline = Pipeline(config["val_dataloader"]["dataset"].get("pipeline", ()))
@@ -73,6 +74,17 @@ def export(
             " Look for a part whose `forward` takes a size or a value as a Python number."
         )
     output.write(shrink(network, finish, content) if shrink else exported)
+
+
+def in_frame(specs: Sequence[Spec], size: tuple[int, int]) -> list[Spec]:
+    """The pipeline, with one step to this `size` in place of those that resize and pad. It stretches if they did."""
+    steps = list(zip(specs, Pipeline(specs).steps, strict=True))
+    frame: Spec = {"type": "Letterbox", "scales": [size], "pad_val": 114}
+    for _, step in steps:
+        if isinstance(step, Scaling) and not step.keep_ratio:
+            frame = {"type": "Resize", "scale": size, "keep_ratio": False, "interpolation": step.interpolation}
+    before = [spec for spec, step in steps if not isinstance(step, Scaling | Pad | ShiftBoxes)]
+    return [*before, frame, *(spec for spec, step in steps if isinstance(step, ShiftBoxes))]
 
 
 def _finisher(

@@ -21,7 +21,7 @@ from toolbox.data.formats.choice import place_and_formats
 from toolbox.data.io.folders import walk
 from toolbox.engine.builder import Builder, task_of
 from toolbox.engine.checkpoint import ForeignCheckpointError
-from toolbox.engine.costs import Costs, gflops, measure_costs, prediction_seconds
+from toolbox.engine.costs import LONG_PREDICTION, Costs, gflops, measure_costs, prediction_seconds
 from toolbox.engine.hardware import choose_device, memory_bytes
 from toolbox.engine.workdir import FITTED_HEADER
 from toolbox.errors import InputError, did_you_mean
@@ -81,14 +81,12 @@ def fit(
         def timed(request: Request) -> tuple[Plan, Builder, Costs]:
             plan = kind.plan_from(request, start) if start else kind.plan(request)
             plan.choose("The data that was surveyed. --data replaces it.", request.dataset_keys)
-            builder = Builder(apply_overrides(plan.config(), overrides or {}))
-            with naming_other_tasks(builder.training_data()[0]):
-                return plan, builder, measure_costs(builder, place, seconds)
+            return plan, *_measured(plan, overrides or {}, place, seconds)
 
         plan, builder, costs = timed(request)
         if slower := corrected(request, plan.views, costs):
             plan, builder, costs = timed(slower)
-        if plan.rival:
+        if plan.rival and costs.prediction < LONG_PREDICTION:
             own, other = (
                 prediction_seconds(each, place, plan.rival[1]) for each in (builder, Builder(plan.rival[0].config()))
             )
@@ -103,6 +101,20 @@ def fit(
     file.parent.mkdir(parents=True, exist_ok=True)
     storage.write_atomically(file, (FITTED_HEADER + plan.text()).encode())
     return file
+
+
+def _measured(plan: Plan, overrides: Spec, device: torch.device, seconds: float) -> tuple[Builder, Costs]:
+    """A batch that the device cannot hold is halved in the `plan`, and its gradients accumulated."""
+    while True:
+        builder = Builder(apply_overrides(plan.config(), overrides))
+        try:
+            with naming_other_tasks(builder.training_data()[0]):
+                return builder, measure_costs(builder, device, seconds)
+        except torch.OutOfMemoryError:
+            held = builder.config["max_batch_per_device"] or builder.config["global_batch_size"]
+            if held == 1 or "max_batch_per_device" in overrides:
+                raise
+            plan.choose(f"{held} images at once do not fit in memory.", {"max_batch_per_device": -(-held // 2)})
 
 
 def corrected(request: Request, views: int, costs: Costs) -> Request | None:

@@ -4,7 +4,7 @@ import csv
 import json
 import logging
 import os
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, suppress
 from itertools import chain, groupby
@@ -40,6 +40,7 @@ class PredictionFolder:
         self._maps = {file: os.path.splitext(self._names[file])[0] + suffix for file in files if is_raster(file)}
         names = [LINES, *[TABLE] * table, *self._names.values(), *self._maps.values()]
         self._outputs = storage.Outputs(out, names, "predict", "--out")
+        self._stems = Counter(os.path.splitext(name)[0].lower() for name in self._names.values())
         self._crop_folders: dict[str, storage.Outputs] = {}
         self._earlier_crops: dict[str, list[Path]] = defaultdict(list)
         for crop in Path(self._outputs.folder).glob("crops/*/*.png") if crops and not storage.is_url(out) else ():
@@ -66,13 +67,15 @@ class PredictionFolder:
                 table.start(["label", "score"])
 
     def _save_parts(self, file: str, result: Any) -> None:
-        stem = os.path.splitext(self._names[file])[0] + ("" if result.frame is None else f"_{result.frame}")
+        stem = os.path.splitext(name := self._names[file])[0]
+        stem = f"{name}_{result.frame}" if result.frame is not None else name if self._stems[stem.lower()] > 1 else stem
         for crop in self._earlier_crops.pop(stem, ()):  # they would pass for this run's
             if self._crops_in(crop.parent.name).is_own(crop.name):
                 crop.unlink()
         for number, (label, picture) in enumerate(result.crops() if self._crops else (), 1):
-            with self._crops_in(file_name(label)).new(f"{stem}_{number}.png") as path:
+            with (folder := self._crops_in(file_name(label))).new(name := f"{stem}_{number}.png") as path:
                 save_picture(path, picture)
+            folder.forget(name)  # a long video has millions
         if (place := result.origin.georeference) and file in self._maps:
             if place.resolution is None and self._maps[file].endswith(".geojson"):
                 logger.warning("%s: it has no CRS, so there is no GeoJSON. --gpkg keeps its own coordinates.", file)

@@ -21,6 +21,7 @@ from toolbox.deploy.files import parse_exported
 from toolbox.deploy.runtime import OnnxBackend
 from toolbox.engine.builder import Builder
 from toolbox.engine.checkpoint import Checkpoint
+from toolbox.engine.scoring import headlines
 from toolbox.errors import InputError, ToolboxError
 from toolbox.evaluation.table import plain_table
 from toolbox.inference.sweeps import InBatches
@@ -47,23 +48,23 @@ class Int8:
         network = optimised(network)
         evaluation, whole = Evaluation(self.data, None, None, "cpu", None), finish(network)
 
-        def score(file: bytes) -> float:
-            return (
-                evaluation(parse_exported(file, "the export"), "the export").metrics[evaluation.scorer.metric.headline]
-                or 0.0
-            )
+        def score(file: bytes) -> dict[str, float]:
+            metrics = evaluation(parse_exported(file, "the export"), "the export").metrics
+            return headlines(metrics, evaluation.scorer.metric.headline)
 
         logger.info("Scoring the float file.")
         best, feeds = score(whole), self._feeds(network, checkpoint, parse_exported(whole, "the export")["pad_to"])
-        order, headline, floats = by_sensitivity(network, feeds), evaluation.scorer.metric.headline, 0
+        order, floats, headline = by_sensitivity(network, feeds), 0, next(iter(best))
         while floats < len(order):
             logger.info(
                 "Calibrating and scoring, with %d of %d convolutions in 8 bits.", len(order) - floats, len(order)
             )
             small = finish(quantised(network, feeds, order[floats:]))
-            if best - (own := score(small)) <= self.max_loss:
+            own = score(small)
+            loss, headline = max((best[name] - own[name], name) for name in best)
+            if loss <= self.max_loss:
                 break
-            logger.info("That loses %.4f %s.", best - own, headline)
+            logger.info("That loses %.4f %s.", loss, headline)
             floats = max(2 * floats, 2)
         else:
             raise ToolboxError(
@@ -72,17 +73,17 @@ class Int8:
             )
         times = _milliseconds([whole, small], evaluation, feeds)
         self.trade = {
-            name: {headline: value, "megabytes": len(file) / 1e6, "milliseconds": taken}
+            name: {**value, "megabytes": len(file) / 1e6, "milliseconds": taken}
             for name, value, file, taken in zip(("float", "int8"), (best, own), (whole, small), times, strict=True)
         }
         self.trade["convolutions"] = {"int8": len(order) - floats, "kept_in_float": floats}
         return small
 
     def table(self) -> str:
-        (headline, *_), counts = self.trade["float"], self.trade["convolutions"]
+        (*scores, _, _), counts = self.trade["float"], self.trade["convolutions"]
         rows = [[name, *self.trade[name].values()] for name in ("float", "int8")]
         return (
-            plain_table([["file", headline, "MB", "ms an image"], *rows])
+            plain_table([["file", *scores, "MB", "ms an image"], *rows])
             + f"\n{counts['int8']} convolutions are in 8 bits. {counts['kept_in_float']} sensitive ones are not, nor"
             " are the last."
         )

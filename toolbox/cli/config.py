@@ -16,13 +16,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace, show: options.Show) -> None:
     names = ("prefer", "task", "train_split", "val_split", "load_from", "device", "bands")
     fitting = {name: getattr(args, name) for name in names}
-    if args.config is None and args.data is not None and not args.cfg_options:
+    if args.config is None and args.data is not None:
         from toolbox.apis.fitting import fit
 
-        show(fit(args.data, args.time, **fitting).read_text("utf-8").rstrip())
+        overrides = parse_overrides(args.cfg_options)
+        show(fit(args.data, args.time, overrides=overrides, **fitting).read_text("utf-8").rstrip())
         return
     if args.config is None or any([args.data, args.time, *fitting.values()]):
-        raise InputError("Name either a config, with any --cfg-options, or --data PATH, with the options that fit one.")
+        raise InputError("Name either a config, or --data PATH, with the options that fit one.")
     config = load_config(args.config, parse_overrides(args.cfg_options))
     from toolbox.engine.builder import Builder
 

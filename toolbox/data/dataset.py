@@ -79,6 +79,10 @@ class Dataset(ABC):
     def blank_result(self) -> Any:
         """The prediction of a model that finds nothing."""
 
+    def distinct(self) -> int:
+        """How many samples it trains on, without any repeats."""
+        return len(self)
+
     def comparable(self, prediction: Any) -> Any:
         """A model's prediction, in the terms of `truth`."""
         return prediction

@@ -41,7 +41,7 @@ class Graph(nn.Module):
         sizes = torch.tensor([[images.shape[2], images.shape[1]]]) if sizes is None else sizes
         if self.fixed:
             below, right = (-side % self.model.size_divisor for side in images.shape[1:3])
-            images = nn.functional.pad(images, (0, 0, 0, right, 0, below))
+            images = nn.functional.pad(images.float(), (0, 0, 0, right, 0, below))  # TensorRT only casts uint8
         data = self.model.data_preprocessor(Batch(images, sizes, None, torch.zeros(0), []))
         data = {name: value for name, value in data.items() if name != "targets"}
         if self.fixed:

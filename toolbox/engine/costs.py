@@ -11,8 +11,10 @@ from itertools import islice
 
 import torch
 
+from toolbox.data.dataset import Dataset
 from toolbox.data.loading.loader import TrainBatches
 from toolbox.data.loading.sampler import SampleStream, divide_batch
+from toolbox.data.seeding import Draw
 from toolbox.data.transforms import Pipeline
 from toolbox.engine.builder import Builder, val_batch_size
 from toolbox.engine.hardware import fastest_dtype, keep_freed_memory
@@ -20,10 +22,12 @@ from toolbox.engine.optim import build_optim_wrapper
 from toolbox.engine.profiling import StepProfiler
 from toolbox.inference.images import Inference
 from toolbox.inference.predictor import Loaded
+from toolbox.inference.sweeps import InBatches
 from toolbox.tasks import task_named
 
 TIMED_SECONDS = 3.0  # in each 250 s of a run, since speed comes and goes
 LEAST_BATCHES, MOST_BATCHES = 3, 48
+LONG_PREDICTION = 8.0  # seconds, which are not spent again for a better timing
 WITH_HOOKS = 1.1  # times a bare step
 
 
@@ -36,7 +40,7 @@ class Costs:
     first_sight: float  # more for each sample that is not yet in a cache
     prediction: float  # for an image
     validation: float  # for an image that has been validated before
-    images: int
+    images: int  # each once, however often it is repeated
     validation_images: int
 
 
@@ -82,12 +86,23 @@ def measure_costs(builder: Builder, device: torch.device, seconds: float) -> Cos
             again.append(step(order[len(again) % len(first)]))
         with torch.no_grad(), closing(scorer.sweep.batches(model.eval())) as validation:
             score, some = scorer.sweep.step(model, with_losses=True), list(islice(validation, 2))
-            start += _seconds(partial(score, some[0][1]), device)  # more kernels compile
-            members, batch = some[-1]
-            prediction, repeated = (_seconds(partial(score, batch), device) / len(members) for _ in range(2))
+            warming = _seconds(partial(score, some[0][1]), device)
+            if warming > max(LONG_PREDICTION, 0.03 * seconds):  # such as a large scene's
+                prediction = repeated = warming / len(some[0][0])
+            else:
+                start, (members, batch) = start + warming, some[-1]  # more kernels compile
+                prediction, repeated = (_seconds(partial(score, batch), device) / len(members) for _ in range(2))
+        reading = _reading_seconds(scorer.dataset, device, count) if isinstance(scorer.sweep, InBatches) else 0.0
     usual, gap = statistics.fmean(again), statistics.median(a - b for a, b in zip(first, again, strict=False))
     first_sight = gap / stream.batch_size if gap > 0.2 * usual else 0.0
-    return Costs(start, WITH_HOOKS * usual, first_sight, prediction, repeated, len(dataset), len(scorer.dataset))
+    counts = dataset.distinct(), len(scorer.dataset)
+    return Costs(start, WITH_HOOKS * usual, first_sight, prediction + reading, repeated + reading, *counts)
+
+
+def _reading_seconds(dataset: Dataset, device: torch.device, workers: int) -> float:
+    draws = [Draw(index) for index in range(max(len(dataset) - 3, 0), len(dataset))]
+    each = (_seconds(partial(dataset.batch, [draw], dataset.input_size(draw)), device) for draw in draws)
+    return statistics.median(each) / (1 if device.type == "cpu" else max(workers, 1))
 
 
 def balanced(pixels: Sequence[int]) -> list[int]:

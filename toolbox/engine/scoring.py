@@ -1,6 +1,6 @@
 """Predicts a whole dataset and scores it, with the same result on any number of processes."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass, field
 from typing import Any
@@ -16,6 +16,7 @@ from toolbox.errors import InputError, ToolboxError
 from toolbox.evaluation import Metric, metrics_table
 from toolbox.inference.images import Backend
 from toolbox.inference.sweeps import InBatches
+from toolbox.logs import with_progress
 from toolbox.models import Model
 from toolbox.models.averaging import this_process_only
 from toolbox.tasks import Task, task_named
@@ -37,6 +38,14 @@ def scalars(metrics: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     for name, value in metrics.items():
         flat |= scalars(value, f"{prefix}{name}.") if isinstance(value, Mapping) else {prefix + name: value}
     return flat
+
+
+def headlines(metrics: Mapping[str, Any], headline: str) -> dict[str, float]:
+    """That score, and then the same of any masks and keypoints."""
+    flat = scalars(metrics)
+    return {
+        name: flat[name] or 0.0 for name in (headline, f"masks.{headline}", f"keypoints.{headline}") if name in flat
+    }
 
 
 class Scorer:
@@ -97,15 +106,24 @@ class Scorer:
             metrics["unknown_classes"] = dict(self.dataset.unknown_classes)
         return metrics
 
+    def _with_progress(self, batches: Iterator[tuple[list[int], Any]]) -> Iterator[tuple[list[int], Any]]:
+        samples = ((at, each) for each in batches for at in range(len(each[0])))
+        return (each for at, each in with_progress(samples, "Scoring", len(self.dataset)) if not at)
+
     def __call__(
-        self, model: Backend, with_losses: bool = False, observer: Callable[..., None] = lambda event, **details: None
+        self,
+        model: Backend,
+        with_losses: bool = False,
+        observer: Callable[..., None] = lambda event, **details: None,
+        show_progress: bool = False,
     ) -> Scores:
         """A `ToolboxError` on any process, from the data or the `observer`, is raised on all of them."""
         parts: list[Part] = []
         problem, step = None, self.sweep.step(model.eval() if isinstance(model, Model) else model, with_losses)
         try:
             with torch.no_grad(), this_process_only(), closing(self.sweep.batches(model)) as batches:
-                for number, (members, batch) in enumerate(batches):
+                shown = self._with_progress(batches) if show_progress else batches
+                for number, (members, batch) in enumerate(shown):
                     observer("before_val_iter", batch_idx=number, data_batch=batch)
                     predictions, losses = step(batch)
                     parts.append((members, predictions, losses))

@@ -1,6 +1,7 @@
 """What a predictor is given: files, folders, patterns, URLs, videos and arrays, as one image after another."""
 
 import glob
+import logging
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -19,6 +20,8 @@ from toolbox.data.io.images import IMAGE_SUFFIXES, Scale, read_image
 from toolbox.data.io.scenes import LARGE, Scene, open_image
 from toolbox.data.io.video import VIDEO_SUFFIXES, Video
 from toolbox.errors import InputError, ToolboxError
+
+logger = logging.getLogger(__name__)
 
 ImageSource = storage.Location | Image.Image | np.ndarray
 Images = ImageSource | Iterable[ImageSource]
@@ -100,7 +103,12 @@ def in_order_of_numbers(frames: Images) -> Images:
     if not isinstance(frames, str | os.PathLike):
         return frames
     files = _expand(os.fspath(frames))
-    files = [file for file in files if not is_video(file)] or files  # such as the video that was made of them
+    videos = [file for file in files if is_video(file)]
+    if len(videos) == len(files) > 1:
+        raise InputError(f"{frames}: it has {len(videos)} videos, and one is tracked at a time. Name it alone.")
+    if 0 < len(videos) < len(files):  # such as the video that was made of the frames
+        logger.warning("%s: its images are tracked as frames. For a video, such as %s, name that.", frames, videos[0])
+        files = [file for file in files if not is_video(file)]
     return sorted(files, key=lambda name: re.sub(r"\d+", lambda digits: digits[0].zfill(20), name))
 
 

@@ -15,6 +15,7 @@ from toolbox.structures import ROTATED, Detections, Fields
 LOW, START = 0.2, 1.2  # times the threshold: the least score that continues a track, and that starts one
 # The least likeness of a sure box to a track, of a doubtful one, and of a sure one to a track of one frame.
 SURE, DOUBTFUL, SECOND_HIT = 0.2, 0.5, 0.3
+GROWN, YOUNG = 2, 8  # times a box's sides, within which a track is also sought until so many hits have given its speed
 OTHER_CLASS = 0.8  # of the likeness
 PLACE_NOISE, SPEED_NOISE = 1 / 20, 1 / 160  # of a box's sides
 PAST_THE_LINE = 0.1  # of a box's size, so that one which trembles on the line is not counted again and again
@@ -29,6 +30,7 @@ class Track:
     covariance: np.ndarray = field(init=False)  # [4, 2, 2]
     votes: Counter[int] = field(default_factory=Counter)
     id: int = 0  # until its second hit
+    hits: int = 1
     missed: int = 0  # frames
     side: tuple[float, np.ndarray] | None = None  # of the line, and where it last was on that
 
@@ -49,7 +51,7 @@ class Track:
         gain = self.covariance[:, :, 0] / (self.covariance + self._noise(PLACE_NOISE, 0))[:, :1, 0]
         self.state = self.state + gain * (box[:4] - self.state[:, 0])[:, None]
         self.covariance = self.covariance - gain[:, :, None] * self.covariance[:, None, 0]
-        self.angle, self.missed = box[4], 0
+        self.angle, self.missed, self.hits = box[4], 0, self.hits + 1
 
     def _noise(self, place: float, speed: float) -> np.ndarray:
         sides = np.tile(self.state[2:, 0].clip(1), 2)
@@ -95,9 +97,10 @@ class Tracker:
         for track in self._tracks:
             track.advance()
         expected = torch.tensor([[*track.state[:, 0], track.angle] for track in self._tracks], dtype=torch.float64)
-        likeness = ROTATED.overlaps(expected.reshape(-1, 5), torch.from_numpy(boxes)).numpy()
-        likeness = likeness * np.where(
-            np.array([track.label for track in self._tracks])[:, None] == labels, 1, OTHER_CLASS
+        classes = np.where(np.array([track.label for track in self._tracks])[:, None] == labels, 1, OTHER_CLASS)
+        likeness, nearness = (
+            classes * ROTATED.overlaps(expected.reshape(-1, 5) * grown, torch.from_numpy(boxes) * grown).numpy()
+            for grown in torch.tensor([[1, 1, 1, 1, 1], [1, 1, GROWN, GROWN, 1]])
         )
         weighted, sure = likeness * (scores / max(2 * self.score_thr, 1e-9)).clip(max=1), scores >= self.score_thr
         known = np.array([track.id > 0 for track in self._tracks], bool)
@@ -107,6 +110,8 @@ class Tracker:
         _match(weighted, known, sure, SURE, owners)
         _match(likeness, live, ~sure & (scores >= self.lowest), DOUBTFUL, owners)
         _match(weighted, ~known, sure, SECOND_HIT, owners)
+        young = np.array([track.missed == 1 and track.hits < YOUNG for track in self._tracks], bool)
+        _match(nearness, young, sure, SECOND_HIT, owners)
         seen = {row: self._tracks[owner] for row, owner in owners.items()}
         for row, track in seen.items():
             track.correct(boxes[row])

@@ -108,6 +108,10 @@ class Outputs:
         except (OSError, InputError):
             return False
 
+    def forget(self, name: str) -> None:
+        """Free the memory for a file that will not be written again. The folder's record keeps it."""
+        self._digests.pop(name, None)
+
     def _refuse_strangers(self, names: Iterable[str]) -> None:
         refuse_to_replace(self.folder, [name for name in names if not self.is_own(name)], self.command, self.flag)
 

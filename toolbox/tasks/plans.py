@@ -11,6 +11,7 @@ from toolbox.config import apply_overrides, load_config
 from toolbox.config.overrides import DELETE, merged, plain, value_at
 
 WIDTH = 120
+USUAL_WORK = 100_000  # billions of operations, which two cores do in a quarter of an hour
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ class Request:
 
     @property
     def work(self) -> float:
-        """The billions of operations that there is time for. Two cores do some 100,000 in a quarter of an hour."""
+        """The billions of operations that there is time for."""
         return self.seconds * self.gflops
 
     @property

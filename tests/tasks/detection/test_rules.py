@@ -79,6 +79,19 @@ def test_large_images_are_seen_at_one_scale_in_training_windows_and_in_tiles():
     assert tile["overlap"] > 160 * tile["scales"][0] and steps(config, "RandomCrop")[0]["around_object"] > 0.5
 
 
+def test_large_photographs_of_large_objects_are_seen_whole_at_any_resolution():
+    config = fitted(replace(PHOTOS, image_size=(4000, 3000), sizes=(400, 600), cover=0.03), prefer="speed")
+    assert not config["val_cfg"].get("tile") and 192 <= seen_size(config) <= 640
+
+
+def test_hours_are_not_spent_on_the_few_tokens_of_each_image_that_memory_holds():
+    many = replace(PHOTOS, images=10_000)
+    assert [fitted(many, seconds=seconds)["model"]["backbone"]["type"] for seconds in (900, 30_000)] == [
+        "DINOv2",
+        "ResNet",
+    ]
+
+
 def test_flips_and_turns_are_only_those_that_the_data_allows():
     def allowed(data):
         config = fitted(data, True)
@@ -133,6 +146,7 @@ def test_images_of_a_rare_class_come_more_often_and_cached_ones_are_the_same(tmp
     rare = [name for name in plain.truth.paths.tolist() if name.endswith(("00.jpg", "01.jpg"))]
     times = round((0.5 / (len(rare) / len(plain))) ** 0.5)
     assert len(cached) == len(plain) + len(rare) * (times - 1) > len(plain)
+    assert cached.distinct() == len(plain)
     for index in [*range(len(cached))] * 2:
         own = plain.sample(plain.truth.paths.tolist().index(cached.name(index)))
         assert np.array_equal(cached.sample(index).image, own.image) and len(cached.sample(index).labels) == len(
@@ -179,6 +193,11 @@ def test_queries_train_on_windows_as_large_as_their_tiles_or_on_whole_images(siz
     config = tuned("detr_r50_coco", replace(SCENES, image_size=size, lengths=(50, longest))).config()
     window, tile = max(steps(config, "RandomCrop")[-1]["crop_size"]), config["val_cfg"].get("tile")
     assert window == (tile["size"] if tile else seen_size(config)) <= 1280
+
+
+def test_a_frozen_transformer_sees_scenes_in_windows_and_keeps_none_of_their_tokens():
+    config = tuned("dinov2_lite", SCENES).config()
+    assert config["val_cfg"]["tile"] and config["model"]["backbone"]["cache_mb"] == 0
 
 
 def test_a_trained_model_that_cannot_turn_says_so():

@@ -20,13 +20,13 @@ from toolbox.tasks.classification.dataset import ClassificationDataset
 from toolbox.tasks.classification.folders import class_folder_splits
 from toolbox.tasks.classification.labels import ClassLabels
 from toolbox.tasks.classification.review import review
-from toolbox.tasks.plans import Plan, Request
+from toolbox.tasks.plans import USUAL_WORK, Plan, Request
 from toolbox.tasks.sides import SIDES, changed_by_flips
 from toolbox.visualization import side_by_side
 from toolbox.visualization.labelling import draw_activation, legible, with_caption
 from toolbox.visualization.parts import Review
 
-SMALL = 40  # pixels
+SMALL, LARGE = 40, 160  # pixels
 
 
 class ClassPrediction(Result):
@@ -95,11 +95,16 @@ class ClassificationTask(Task):
             np.median([max(data.input_size(Draw(index))) for index in range(0, len(data), len(data) // 200 + 1)])
         )
         summary = f"{len(data):,} samples of about {side} pixels are in {len(data.truth.classes)} classes."
-        if request.prefer == "speed" or side <= SMALL:
+        if side <= SMALL:
             name, reason = "lite", "A small network learns them anew."
         else:
             name, reason = "r18", "A pretrained ResNet-18 is fine-tuned."
         plan = Plan(f"toolbox::gap_classifier/gap_classifier_{name}.py", f"{summary} {reason}")
+        if side > SMALL and request.prefer == "speed":
+            plan.choose("Speed is preferred, so it sees fewer pixels.", _seen_at(plan, 64))
+        elif side > LARGE and request.work > 3 * USUAL_WORK:
+            keys = _seen_at(plan, 224) | {"model.backbone.frozen_stages": 1}
+            plan.choose("There is time for more pixels, and to train more of the network.", keys)
         if sided := changed_by_flips(data.truth.classes, SIDES):
             steps = plan.config()["train_dataloader"]["dataset"]["pipeline"]
             plan.choose(
@@ -117,3 +122,13 @@ class ClassificationTask(Task):
 
     def difference(self, expected: Classification, found: Classification) -> str | None:
         return super().difference(expected.probabilities, found.probabilities)
+
+
+def _seen_at(plan: Plan, side: int) -> dict[str, Any]:
+    """The plan's pipelines, for squares of another `side`."""
+    keys: dict[str, Any] = {"train_dataloader.dataset.max_side": side * 3 // 2}
+    for loader in ("train_dataloader", "val_dataloader"):
+        steps = plan.config()[loader]["dataset"]["pipeline"]
+        sized = [step | dict.fromkeys(step.keys() & {"scale", "crop_size"}, (side, side)) for step in steps]
+        keys[f"{loader}.dataset.pipeline"] = sized
+    return keys

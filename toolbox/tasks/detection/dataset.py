@@ -193,6 +193,9 @@ class DetectionDataset(Dataset):
     def __len__(self) -> int:
         return len(self.truth)
 
+    def distinct(self) -> int:
+        return len(np.unique(self._files))
+
     def keep(self, indices: Sequence[int]) -> None:
         self.truth, self._cache = self.truth.take_images(indices), None
 

@@ -7,7 +7,7 @@ from toolbox.models.heads.queries import QueryHead
 from toolbox.registry import HEADS
 from toolbox.tasks.detection import rules
 from toolbox.tasks.detection.survey import Survey
-from toolbox.tasks.plans import Plan, Request, Start
+from toolbox.tasks.plans import USUAL_WORK, Plan, Request, Start
 
 CLASS_RATE = 20  # times that of the rest
 BRANCH_RATE = 1e-3  # the least for a branch that is new
@@ -44,7 +44,7 @@ def plan_fine_tuning(survey: Survey, request: Request, start: Start, rotated: bo
     is_deep = (
         str(value_at(model, "backbone.type")).startswith("ResNet") and (value_at(model, "backbone.depth") or 0) >= 50
     )
-    if is_deep and request.on_cpu and request.work < 10 * rules.USUAL_WORK:
+    if is_deep and request.on_cpu and request.work < 10 * USUAL_WORK:
         plan.choose("There is no time to train so deep a backbone.", {"model.backbone.frozen_stages": 4})
     elif is_deep and value_at(model, "backbone.frozen_stages") == 4:
         plan.choose("Now there is time to train the backbone.", {"model.backbone.frozen_stages": 1})
@@ -64,8 +64,10 @@ def plan_fine_tuning(survey: Survey, request: Request, start: Start, rotated: bo
             known = value_at(plan.config(), "optim_wrapper.paramwise_cfg.custom_keys") or {}
             plan.choose("That branch starts from nothing.", {"optim_wrapper.paramwise_cfg.custom_keys": known | rates})
 
-    if value_at(model, "backbone.cache_mb") and request.on_cpu and rules.cached_views(plan, survey, request, plenty):
-        return plan
+    if value_at(model, "backbone.cache_mb"):
+        if request.on_cpu and rules.suits_patches(survey, plenty) and rules.cached_views(plan, survey, request, plenty):
+            return plan
+        plan.choose("No view of an image comes twice, so no tokens are kept.", {"model.backbone.cache_mb": 0})
     # Queries know places as shares of the image, so they train on whole images, or on windows as large as the tiles.
     long, scenes = survey.image_size[0], rules.as_tiles_see_it(survey)
     zoom = min(MORE_PIXELS * rules.zoom_for(scenes, plenty), rules.LARGE_IMAGE / (5 * scenes.lengths[1]))

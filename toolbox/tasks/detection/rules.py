@@ -8,11 +8,11 @@ import numpy as np
 from toolbox.config.overrides import value_at
 from toolbox.errors import first_few
 from toolbox.tasks.detection.survey import Survey
-from toolbox.tasks.plans import Plan, Request
+from toolbox.tasks.plans import USUAL_WORK, Plan, Request
 
-USUAL_WORK = 100_000  # billions of operations
 SETTING_UP = 45  # seconds that a run of any length needs beside the transformer's
 LARGE_IMAGE = 1280  # pixels
+SEEN_WHOLE = 768  # pixels, once it is scaled for its objects
 SPARSE = 0.1  # of an image that its objects cover
 TURNED = 0.25  # of the objects, which then lie any way up
 FEW_SCENES = 16  # which are seen in windows, whatever their size
@@ -86,7 +86,7 @@ def repeat_rare_classes(plan: Plan, survey: Survey) -> None:
 def _transformer(survey: Survey, request: Request, plenty: float, rotated: bool) -> Plan | None:
     """DINOv2 knows photographs, so it needs few labels. It sees in patches of 16 pixels, and is slow."""
     long, wanted = survey.image_size[0], _wanted_side(survey, plenty)
-    if request.prefer == "speed" or not survey.colourful or survey.sizes[1] * wanted / long < 32 or _scenes(survey):
+    if request.prefer == "speed" or not survey.colourful or not suits_patches(survey, plenty):
         return None
     reason = f"{summary(survey)} They are in colour and the objects are not tiny, which suits DINOv2."
     if request.on_cpu:
@@ -101,6 +101,11 @@ def _transformer(survey: Survey, request: Request, plenty: float, rotated: bool)
     if rotated:
         learn_angles(plan, survey, ROTATED_HEAD)
     return plan
+
+
+def suits_patches(survey: Survey, plenty: float) -> bool:
+    """Whether the usual object fills a few of them, in a whole image."""
+    return survey.sizes[1] * _wanted_side(survey, plenty) / survey.image_size[0] >= 32 and not _scenes(survey)
 
 
 def _scenes(survey: Survey) -> bool:
@@ -133,10 +138,13 @@ def cached_views(plan: Plan, survey: Survey, request: Request, plenty: float) ->
     least = max(_multiple(16 * long / survey.sizes[1], 32), 192)
     if shares([least], 0)[1] > 1:
         return None
-    side = next((side for side in range(_wanted_side(survey, plenty), least, -32) if fits([side], 0)), least)
+    in_time = [side for side in range(_wanted_side(survey, plenty), least, -32) if shares([side], 0)[0] <= 1]
+    side = next((side for side in in_time if fits([side], 0)), least)
+    if in_time and side < 0.7 * in_time[0]:  # the time would go to many passes over one small view
+        return None
     (directions, why), sides = _flips(survey), [side]
     while directions and not fits(sides, len(directions)):
-        directions, why = directions[:-2], "There is no time for more flips."
+        directions, why = directions[:-2], "There is no time or memory for more flips."
     for other in (_multiple(0.85 * side, 16), _multiple(0.7 * side, 16)):
         sides += [other] if fits([*sides, other], len(directions)) else []
     plan.views = len(sides) * (1 + len(directions))
@@ -164,7 +172,8 @@ def as_tiles_see_it(survey: Survey) -> Survey:
 def _convolutional(survey: Survey, request: Request, plenty: float, rotated: bool) -> Plan:
     long, short = survey.image_size
     sparse = survey.cover < SPARSE or zoom_for(survey, plenty) * long > LARGE_IMAGE or _scenes(survey)
-    tiled = (sparse and long > LARGE_IMAGE) or _scenes(survey)
+    # Tiles fix the scale, which suits scenes. A photograph with large objects may come at any resolution.
+    tiled = (sparse and long > LARGE_IMAGE and zoom_for(survey, plenty) * long > SEEN_WHOLE) or _scenes(survey)
     survey = as_tiles_see_it(survey) if tiled else survey
     zoom = zoom_for(survey, plenty)
     # Group norm would see windows full of objects in training, and nearly empty images afterwards.
