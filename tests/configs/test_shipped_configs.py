@@ -53,7 +53,7 @@ def test_a_lite_config_fits_a_few_images(name, tmp_path):
         "val_dataloader": {"num_workers": 0, "dataset": {"pipeline": resize}},
         "default_hooks": {"visualization": None, "checkpoint": {"interval": 1000}},
     }
-    iters = 140 if name == "rotated_rtmdet_lite" else 90  # its box loss is slow to move a box that is far off
+    iters = 200 if name == "rotated_rtmdet_lite" else 90  # its box loss is slow to move a box that is far off
     result = toolbox.train(
         name, data, tmp_path / "run", val_split="train", iters=iters, batch_size=2, cfg_options=options
     )

@@ -103,7 +103,8 @@ def test_frames_give_a_video_text_and_counts(trained, scenes, tmp_path, tbx):
         (number - 1, str(frames / f"{number}.png")) for number in (9, 10, 11)
     ]
     (tracks,) = {tuple(each["track"] for each in line["detections"]) for line in lines}
-    assert len(tracks) == sum(lines[-1]["counts"].values()) > 0
+    (shown,) = toolbox.load(trained.checkpoint)(image, 0.15)
+    assert len(tracks) == sum(lines[-1]["counts"].values()) == len(shown) > 0
     assert len(np.loadtxt(tmp_path / "tracks.txt", delimiter=",")) == 11 * len(tracks)
     assert len(list(Video(tmp_path / "tracks.mp4", ""))) == 11
     *_, last = toolbox.load(trained.checkpoint).track(tmp_path / "tracks.mp4", 0.15, line=(0, 0, 9, 9))

@@ -23,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="DIR|FILE.txt",
         help="a video, MOT text and JSON lines, or the text alone (default without --json: tracks)",
     )
-    add("--score-thr", type=float, metavar="T", help="for a sure detection (default: the model's, or 0.5 for a file)")
+    add("--score-thr", type=float, metavar="T", help="that starts a track (default: the model's, or 0.6 for a file)")
     add("--line", type=_line, metavar="X1,Y1,X2,Y2", help="count the objects that cross this line, each way")
     options.add_checkpoint_options(parser, submission=False)
 
@@ -75,7 +75,7 @@ def _of_file(args: argparse.Namespace, out: str | None) -> Iterator[dict[str, An
     from toolbox.inference.tracking import Tracker
 
     output, lines = text_file(out, args.detections) if out else None, []
-    tracker = Tracker(0.5 if args.score_thr is None else args.score_thr, line=args.line)
+    tracker = Tracker(0.6 if args.score_thr is None else args.score_thr, line=args.line)
     for frame, found in enumerate(map(tracker, read_mot(storage.local_file(args.detections, "--detections")))):
         lines.append(mot_lines(frame, found))
         yield {"frame": frame, **tracker.tally(["object"]), "detections": detection_rows(found, ["object"])}

@@ -79,7 +79,7 @@ class Predictor:
         if problems:
             raise problems[0]
 
-    def check(self, origin: Origin, tile: Any) -> None:
+    def check_input(self, origin: Origin, tile: Any) -> None:
         """Raises `InputError` for an image that cannot be predicted, which need not stop the others."""
         if isinstance(image := origin.open(), Scene):
             image.check_whole()
@@ -87,7 +87,7 @@ class Predictor:
     def _checked(self, item: Origin | InputError, tile: Any) -> Origin | InputError:
         try:
             if isinstance(item, Origin):
-                self.check(item, tile)
+                self.check_input(item, tile)
         except InputError as error:
             return error
         return item

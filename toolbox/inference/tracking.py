@@ -12,7 +12,7 @@ from toolbox.errors import InputError
 from toolbox.ops import canonical_rbox
 from toolbox.structures import ROTATED, Detections, Fields
 
-LOW, START = 0.2, 1.2  # times the threshold: the least score that continues a track, and that starts one
+LOW, HIGH = 1 / 6, 5 / 6  # times the score that starts a track: the least that continues one, and that finds one again
 # The least likeness of a sure box to a track, of a doubtful one, and of a sure one to a track of one frame.
 SURE, DOUBTFUL, SECOND_HIT = 0.2, 0.5, 0.3
 GROWN, YOUNG = 2, 8  # times a box's sides, within which a track is also sought until so many hits have given its speed
@@ -61,13 +61,14 @@ class Track:
 class Tracker:
     """Call it with each frame's detections, down to `lowest`. It gives those that have a `track`.
 
-    A track that is not seen for `patience` frames ends. `line` is x1, y1, x2, y2.
+    `score_thr` starts a track. One that is not seen for `patience` frames ends. `line` is x1, y1, x2, y2.
     """
 
-    def __init__(self, score_thr: float = 0.5, patience: int = 30, line: Sequence[float] | None = None) -> None:
+    def __init__(self, score_thr: float = 0.6, patience: int = 30, line: Sequence[float] | None = None) -> None:
         if line is not None and not (len(line) == 4 and np.isfinite(line).all() and list(line[:2]) != list(line[2:])):
             raise InputError(f"--line: expected x1,y1,x2,y2 of two points, got {list(line)}.")
         self.score_thr, self.lowest, self.patience = score_thr, LOW * score_thr, patience
+        self._sure = max(HIGH * score_thr, 1e-9)
         self.line = None if line is None else np.reshape(line, (2, 2)).astype(float)
         # By the side that they came to, as seen from the line's first point.
         self._crossings: dict[str, Counter[int]] = {"left": Counter(), "right": Counter()}
@@ -102,7 +103,7 @@ class Tracker:
             classes * ROTATED.overlaps(expected.reshape(-1, 5) * grown, torch.from_numpy(boxes) * grown).numpy()
             for grown in torch.tensor([[1, 1, 1, 1, 1], [1, 1, GROWN, GROWN, 1]])
         )
-        weighted, sure = likeness * (scores / max(2 * self.score_thr, 1e-9)).clip(max=1), scores >= self.score_thr
+        weighted, sure = likeness * (scores / (2 * self._sure)).clip(max=1), scores >= self._sure
         known = np.array([track.id > 0 for track in self._tracks], bool)
         live = known & np.array([track.missed == 1 for track in self._tracks], bool)
 
@@ -115,10 +116,9 @@ class Tracker:
         seen = {row: self._tracks[owner] for row, owner in owners.items()}
         for row, track in seen.items():
             track.correct(boxes[row])
-        starts = min(START * self.score_thr, (1 + self.score_thr) / 2)
         new = {
             row: Track(np.column_stack([boxes[row, :4], np.zeros(4)]), boxes[row, 4])
-            for row in np.flatnonzero(scores >= starts).tolist()
+            for row in np.flatnonzero(scores >= self.score_thr).tolist()
             if row not in seen
         }
         for row, track in sorted((seen | new).items()):

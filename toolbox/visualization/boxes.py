@@ -88,8 +88,8 @@ def draw_tracks(
         start, end = np.clip(tally["line"], -FARTHEST, FARTHEST).astype(int).reshape(2, 2).tolist()
         for colour, width in ((0, 4), (255, 2)):
             cv2.arrowedLine(picture, start, end, (colour,) * 3, width, cv2.LINE_AA, tipLength=0.03)
-        lines += [f"to its {side}: {sum(own.values())}" for side, own in tally["crossings"].items()]
-    mask = text_mask("   ".join(lines)[:200] or " ", max(len(picture) // 28, 12))[: len(picture), : picture.shape[1]]
+        lines += [f"crossed to the {side}: {sum(own.values())}" for side, own in tally["crossings"].items()]
+    mask = text_mask(", ".join(lines)[:200] or " ", max(len(picture) // 28, 12))[: len(picture), : picture.shape[1]]
     picture[-len(mask) :, : mask.shape[1]] = mask[..., None]
     return picture
 

@@ -12,9 +12,11 @@ def save_comparison(path: Path, comparison: dict[str, Any]) -> None:
     from matplotlib.figure import Figure
 
     headline, runs = comparison["headline"], comparison["runs"]
+    panels = {key: title for key, title in PANELS.items() if any(run[key] is not None for run in runs)}
     with style.context(["default", {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False}]):
         figure = Figure(figsize=(9, 3.6 + 0.12 * len(runs)), dpi=120, layout="constrained")
-        for axes, (key, title) in zip(figure.subplots(1, 2, sharey=True), PANELS.items(), strict=True):
+        (row,) = figure.subplots(1, len(panels), sharey=True, squeeze=False)
+        for axes, (key, title) in zip(row, panels.items(), strict=True):
             for number, run in enumerate(runs):
                 if run[key] is not None:
                     name = f"{number + 1} {run['name'][-50:]}" if key == "milliseconds" else None

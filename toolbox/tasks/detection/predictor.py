@@ -96,9 +96,9 @@ class DetectionPredictor(Predictor):
             tally = tracker.tally(self.classes)
             yield replace(result, answer=found, scored=found, cut={}, tally=tally)
 
-    def check(self, origin: Origin, tile: Any) -> None:
+    def check_input(self, origin: Origin, tile: Any) -> None:
         if not (self._tiling_for(origin, self.tiling) or tile):
-            super().check(origin, tile)
+            super().check_input(origin, tile)
 
     def _tiling_for(self, origin: Origin, asked: Tiling | None) -> Tiling | None:
         """A model that learnt from tiles sees a larger image in tiles."""
