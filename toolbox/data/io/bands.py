@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
 
 import cv2
 import numpy as np
@@ -11,7 +13,6 @@ from toolbox.errors import InputError, first_few
 
 _SPREAD = 2.2  # deviations from the mean to 0 or to 255, as in a photograph
 _NARROWEST = 1 / 8  # of a band's extent, which keeps rare bright objects within what a network can take
-_AT_ONCE = 2**16  # values, which stay in the processor's cache through all the steps
 _MARGIN = 0.25  # of the extent
 
 
@@ -66,22 +67,31 @@ class Bands:
         """[H, W, C] float32, from the `used` bands. Nodata, NaN and what is transparent become 0."""
         planes = np.empty((len(self.used), *samples.colour.shape[:2]), np.float32)
         bands = np.moveaxis(samples.colour, 2, 0)
-        step = max(_AT_ONCE // planes.shape[2], 1)
-        for own, band, (low, high), (least, most) in zip(planes, bands, self.levels, self.limits, strict=True):
-            has_nodata = samples.nodata is not None and band.dtype != np.uint8  # where it is also black or white
-            for rows in (slice(top, top + step) for top in range(0, len(own), step)):
-                plane, values = own[rows], band[rows]
-                with np.errstate(over="ignore"):
-                    np.subtract(values, low, out=plane, dtype=np.result_type(band, np.float32), casting="unsafe")
-                    plane.clip(least - low, most - low, out=plane)
-                    plane *= 255 / (high - low)
-                    if has_nodata and (lacking := values == samples.nodata).any():
-                        plane[lacking] = 0
-                if band.dtype.kind == "f":
-                    cv2.patchNaNs(plane, 0)
+        for own, band, levels, limits in zip(planes, bands, self.levels, self.limits, strict=True):
+            if band.dtype in (np.uint8, np.uint16):
+                cv2.LUT(band, _table(band.dtype, *levels, *limits, samples.nodata), own)
+            else:
+                own[...] = _scaled(band, *levels, *limits, samples.nodata)
             if samples.alpha is not None:
                 np.copyto(own, 0, where=samples.alpha[..., 0] == 0)
         return np.moveaxis(planes, 0, 2)
+
+
+def _scaled(band: np.ndarray, low: float, high: float, least: float, most: float, nodata: float | None) -> np.ndarray:
+    with np.errstate(over="ignore"):
+        plane = np.subtract(band, low, dtype=np.result_type(band, np.float32)).astype(np.float32, copy=False)
+        plane.clip(least - low, most - low, out=plane)
+        plane *= 255 / (high - low)
+        if nodata is not None and band.dtype != np.uint8:  # where it is also black or white
+            np.copyto(plane, 0, where=band == nodata)
+    np.copyto(plane, 0, where=np.isnan(plane))
+    return plane
+
+
+@lru_cache(256)
+def _table(dtype: np.dtype, *scale: Any) -> np.ndarray:
+    """What each value of an unsigned type becomes. Looking that up takes a quarter of the time."""
+    return _scaled(np.arange(np.iinfo(dtype).max + 1, dtype=dtype), *scale)
 
 
 def band_scale(parts: Sequence[Samples]) -> tuple[list[float], list[float]]:
