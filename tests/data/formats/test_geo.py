@@ -137,6 +137,16 @@ def test_faulty_layers_are_refused_with_their_cause(tmp_path, spoil, message):
         read_split(tmp_path)
 
 
+@pytest.mark.parametrize("value", [float("inf"), float("nan")])
+def test_a_coordinate_that_is_no_number_is_refused(tmp_path, value):
+    write_raster(tmp_path / "a.tif", BLANK)
+    shape = {"type": "Polygon", "coordinates": [[[15, 52], [15.1, value], [15.1, 52.1], [15, 52]]]}
+    layer = {"type": "FeatureCollection", "features": [{"type": "Feature", "properties": {}, "geometry": shape}]}
+    (tmp_path / "a.geojson").write_text(json.dumps(layer))
+    with pytest.raises(InputError, match="feature 1: a coordinate is not a finite number"):
+        read_split(tmp_path)
+
+
 @pytest.mark.parametrize(
     ("name", "objects"),
     [

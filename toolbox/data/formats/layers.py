@@ -86,6 +86,9 @@ def read_layers(file: Path) -> list[Layer]:
         cause = re.sub(r"GeoJSON:|;? It might help to.*", "", one_line(error))
         raise InputError(f"{file}: it cannot be read ({cause}). Export the layer again.") from error
     for name, (meta, _, _, columns) in tables.items():
+        points, owners = shapely.get_coordinates(shapes[name], return_index=True)
+        if len(faulty := owners[~np.isfinite(points).all(1)]):
+            raise InputError(f"{file}, feature {faulty[0] + 1}: a coordinate is not a finite number. Draw it again.")
         kept = np.isin(shapely.get_type_id(shapes[name]), _POLYGONS) & ~shapely.is_empty(shapes[name])
         crs, own = meta["crs"], shapes[name][kept]
         # GeoJSON without a CRS is in degrees by its standard, but tools also write the map's metres so.
