@@ -67,11 +67,11 @@ class Bands:
         """[H, W, C] float32, from the `used` bands. Nodata, NaN and what is transparent become 0."""
         planes = np.empty((len(self.used), *samples.colour.shape[:2]), np.float32)
         bands = np.moveaxis(samples.colour, 2, 0)
-        for own, band, levels, limits in zip(planes, bands, self.levels, self.limits, strict=True):
+        for own, band, (low, high), (least, most) in zip(planes, bands, self.levels, self.limits, strict=True):
             if band.dtype in (np.uint8, np.uint16):
-                cv2.LUT(band, _table(band.dtype, *levels, *limits, samples.nodata), own)
+                cv2.LUT(band, _table(band.dtype, low, high, least, most, samples.nodata), own)
             else:
-                own[...] = _scaled(band, *levels, *limits, samples.nodata)
+                own[...] = _scaled(band, low, high, least, most, samples.nodata)
             if samples.alpha is not None:
                 np.copyto(own, 0, where=samples.alpha[..., 0] == 0)
         return np.moveaxis(planes, 0, 2)
