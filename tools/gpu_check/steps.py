@@ -19,7 +19,7 @@ from toolbox.testing.examples import CLASSES, example_batch
 from tools.gpu_check.timing import milliseconds
 
 BEYOND_LITE = ("dinov2_s", "detr_r50_coco", "rtdetr_r18_coco", "fcos_lite_masks", "rotated_fcos_lite_keypoints")
-MOST_STEPS = 30  # float16's loss scaler passes over the first ones
+MOST_STEPS = 80  # float16's scaler skips the first ones, and targets that follow the IoU raise a loss at first
 
 
 def precisions(device: torch.device) -> list[str]:
@@ -73,7 +73,7 @@ def _example(name: str, device: torch.device, scenes: Path) -> tuple[Builder, Mo
 
 
 def _learn(model: Model, batch: Batch, dtype: str, device: torch.device) -> str:
-    optimizer = build_optim_wrapper({"optimizer": {"type": "AdamW", "lr": 2e-5}, "dtype": dtype}, model)
+    optimizer = build_optim_wrapper({"optimizer": {"type": "AdamW", "lr": 3e-4}, "dtype": dtype}, model)
     losses = []
 
     def step() -> None:
