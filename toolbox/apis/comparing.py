@@ -43,12 +43,13 @@ def compare(names: Sequence[str], data: str | None, split: str | None, device: s
     """`names` are work directories or model files. Each is compared with the first."""
     runs = [_scored(name, Evaluation(data, split, None, device, None)) for name in names]
     first, metric = runs[0], runs[0].scorer.metric
+    images, labels = _images(first), _labels(first)
     for name, run in zip(names, runs, strict=True):
-        if type(run.scorer.dataset.truth) is not type(first.scorer.dataset.truth) or _images(run) != _images(first):
+        if type(run.scorer.dataset.truth) is not type(first.scorer.dataset.truth) or _images(run) != images:
             raise InputError(
                 f"{name} and {names[0]} are scored on different images. Choose the same with --data and --split."
             )
-        if _labels(run) != _labels(first):
+        if _labels(run) != labels:
             raise InputError(
                 f"{name} and {names[0]} are scored against different labels, or kinds of boxes, so their scores cannot"
                 " be compared. Name one set of labels with --data."

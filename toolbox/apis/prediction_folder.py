@@ -67,8 +67,11 @@ class PredictionFolder:
                 table.start(["label", "score"])
 
     def _save_parts(self, file: str, result: Any) -> None:
-        stem = os.path.splitext(name := self._names[file])[0]
-        stem = f"{name}_{result.frame}" if result.frame is not None else name if self._stems[stem.lower()] > 1 else stem
+        stem = os.path.splitext(self._names[file])[0]
+        if result.frame is not None:
+            stem = f"{self._names[file]}_{result.frame}"
+        elif self._stems[stem.lower()] > 1:
+            stem = self._names[file]
         for crop in self._earlier_crops.pop(stem, ()):  # they would pass for this run's
             if self._crops_in(crop.parent.name).is_own(crop.name):
                 crop.unlink()

@@ -72,10 +72,10 @@ def _of_file(args: argparse.Namespace, out: str | None) -> Iterator[dict[str, An
     from toolbox.apis.tracking import text_file
     from toolbox.evaluation.mot import mot_lines, read_mot
     from toolbox.evaluation.writing import detection_rows
-    from toolbox.inference.tracking import Tracker
+    from toolbox.inference.tracking import START, Tracker
 
     output, lines = text_file(out, args.detections) if out else None, []
-    tracker = Tracker(0.6 if args.score_thr is None else args.score_thr, line=args.line)
+    tracker = Tracker(START if args.score_thr is None else args.score_thr, line=args.line)
     for frame, found in enumerate(map(tracker, read_mot(storage.local_file(args.detections, "--detections")))):
         lines.append(mot_lines(frame, found))
         yield {"frame": frame, **tracker.tally(["object"]), "detections": detection_rows(found, ["object"])}

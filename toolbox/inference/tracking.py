@@ -12,6 +12,7 @@ from toolbox.errors import InputError
 from toolbox.ops import canonical_rbox
 from toolbox.structures import ROTATED, Detections, Fields
 
+START = 0.6  # the score that starts a track, where no model has a threshold
 LOW, HIGH = 1 / 6, 5 / 6  # times the score that starts a track: the least that continues one, and that finds one again
 # The least likeness of a sure box to a track, of a doubtful one, and of a sure one to a track of one frame.
 SURE, DOUBTFUL, SECOND_HIT = 0.2, 0.5, 0.3
@@ -64,7 +65,7 @@ class Tracker:
     `score_thr` starts a track. One that is not seen for `patience` frames ends. `line` is x1, y1, x2, y2.
     """
 
-    def __init__(self, score_thr: float = 0.6, patience: int = 30, line: Sequence[float] | None = None) -> None:
+    def __init__(self, score_thr: float = START, patience: int = 30, line: Sequence[float] | None = None) -> None:
         if line is not None and not (len(line) == 4 and np.isfinite(line).all() and list(line[:2]) != list(line[2:])):
             raise InputError(f"--line: expected x1,y1,x2,y2 of two points, got {list(line)}.")
         self.score_thr, self.lowest, self.patience = score_thr, LOW * score_thr, patience
