@@ -34,14 +34,18 @@ def is_raster(path: object) -> bool:
     return isinstance(path, str | os.PathLike) and Path(path).suffix.lower() in (*_DRIVERS, PART)
 
 
+def _in_source(window: Window, part: Window, size: Sequence[int]) -> np.ndarray:
+    """[2, 2]: the corners in a file of a `window` of its `part`, which is resampled to `size`."""
+    origin, end = np.reshape(part, (2, 2))
+    return origin + np.reshape(window, (2, 2)) * (end - origin) / size
+
+
 def part_of(path: str, window: Window, size: tuple[int, int]) -> str:
     """A small file in the cache that is read as that `window` of a raster, resampled to `size`."""
     if path.endswith(PART):
         outer = json.loads(Path(path).read_bytes())
-        path, (origin, end) = outer["source"], np.reshape(outer["window"], (2, 2))
-        window = (
-            (origin + np.reshape(window, (2, 2)) * (end - origin) / outer["size"]).round().astype(int).ravel().tolist()
-        )
+        path = outer["source"]
+        window = _in_source(window, outer["window"], outer["size"]).round().astype(int).ravel().tolist()
     status = os.stat(path)
     text = json.dumps({"source": path, "window": window, "size": size, "of": [status.st_size, status.st_mtime_ns]})
     file = storage.cache_folder("parts", text) / (os.path.basename(path) + PART)
@@ -182,8 +186,7 @@ class Raster:
         )
 
     def _in_file(self, window: Window) -> np.ndarray:
-        origin, end = np.reshape(self._window, (2, 2))
-        return origin + np.reshape(window, (2, 2)) * (end - origin) / self.size
+        return _in_source(window, self._window, self.size)
 
     def samples(self, window: Window, bands: Sequence[int], size: tuple[int, int] | None = None) -> Samples:
         planes = self.read(window, [*bands, *filter(None, [self.alpha])], size)

@@ -187,8 +187,8 @@ class InTiles(Sweep):
             if ground and isinstance(image, Scene) and image.georeference:
                 asked = None if self.tiling == ground.tiling else self.tiling
                 tiling = ground.suited(asked, image.raster.path, image.raster.size, image.georeference.resolution)
-            return [predict_in_tiles(inference, image, tiling, bool(ground))] if tiling else inference(
-                [np.asarray(image)]
-            ), {}
+            if not tiling:
+                return inference([np.asarray(image)]), {}
+            return [predict_in_tiles(inference, image, tiling, bool(ground))], {}
 
         return predict
