@@ -9,9 +9,7 @@ _base_ = [
 model = dict(
     type="RTMDet",
     backbone=dict(
-        type="TIMMBackbone",
-        model_name="mobilenetv4_conv_small",
-        out_indices=(2, 3, 4),
+        type="MobileNetV4",
         init_cfg=dict(type="Pretrained", checkpoint="timm/mobilenetv4_conv_small.e2400_r224_in1k"),
     ),
     neck=dict(type="FPN", out_channels=48, num_outs=3, norm_cfg=dict(type="BN")),

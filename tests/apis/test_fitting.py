@@ -9,11 +9,11 @@ from runs import stored
 from runs.spots import write_spots
 
 import toolbox
+from toolbox import memory
 from toolbox.apis import fitting
 from toolbox.config import load_config
 from toolbox.data.seeding import Draw
 from toolbox.data.transforms import Pipeline
-from toolbox.engine import hardware
 from toolbox.engine.costs import Costs, balanced
 from toolbox.errors import InputError
 from toolbox.tasks import task_named
@@ -158,8 +158,8 @@ def test_the_timing_follows_overrides_and_a_named_format_is_watched_for_changes(
 @pytest.mark.parametrize(("limit", "holds"), [("1048576\n", True), ("max\n", False)])
 def test_a_containers_limit_bounds_the_memory(tmp_path, monkeypatch, limit, holds):
     (tmp_path / "limit").write_text(limit)
-    monkeypatch.setattr(hardware, "MEMORY_LIMITS", [tmp_path / "limit", tmp_path / "absent"])
-    assert (hardware.memory_bytes() == 2**20) == holds
+    monkeypatch.setattr(memory, "MEMORY_LIMITS", [tmp_path / "limit", tmp_path / "absent"])
+    assert (memory.memory_bytes() == 2**20) == holds
 
 
 def test_the_few_batches_that_are_timed_are_of_the_mean_size():
@@ -167,3 +167,22 @@ def test_the_few_batches_that_are_timed_are_of_the_mean_size():
     order = balanced(pixels)
     assert sorted(order) == list(range(12))
     assert sum(pixels[at] for at in order[:3]) / 3 == pytest.approx(sum(pixels) / 12, rel=0.03)
+
+
+@pytest.mark.parametrize(
+    ("has_it", "step", "overrides", "dtype"),
+    [
+        (True, 0.5, {}, "bfloat16"),
+        (True, 0.9, {}, None),
+        (False, 0.5, {}, None),
+        (True, 0.5, {"optim_wrapper.dtype": "float32"}, None),
+    ],
+)
+def test_a_cpu_trains_in_bfloat16_where_that_measures_faster(scenes, monkeypatch, has_it, step, overrides, dtype):
+    def measure(builder, device, seconds):
+        return Costs(1, step if builder.config["optim_wrapper"].get("dtype") == "bfloat16" else 1, 0, 99, 1, 14, 5)
+
+    monkeypatch.setattr(fitting, "measure_costs", measure)
+    monkeypatch.setattr(fitting, "cpu_has_bfloat16", lambda: has_it)
+    config = load_config(fitting.fit(scenes, prefer="speed", device="cpu", overrides=overrides))
+    assert config["optim_wrapper"].get("dtype") == dtype

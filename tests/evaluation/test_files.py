@@ -22,6 +22,11 @@ def line(image, label="cat", score=0.5, **fields):
     return {"image": image, "detections": [{"label": label, "score": score, "box": BOX}]} | fields
 
 
+def by_image(file, truth):
+    found = read_prediction_file(file, truth).found
+    return [found.take(np.flatnonzero(found.images == image)).detections() for image in range(len(truth))]
+
+
 @pytest.fixture
 def truth(make_truth):
     ids = {"image_ids": np.array([30, 0]), "category_ids": (1000, 7)}
@@ -33,7 +38,7 @@ def read(tmp_path, truth):
     def write_and_read(*values, truth=truth, encoding="utf-8"):
         text = "\n".join(value if isinstance(value, str) else json.dumps(value) for value in values)
         (tmp_path / "found.json").write_text(text, encoding)
-        return read_prediction_file(tmp_path / "found.json", truth).detections
+        return by_image(tmp_path / "found.json", truth)
 
     return write_and_read
 
@@ -61,7 +66,7 @@ def test_both_forms_come_back_in_float64(tmp_path, truth, read, make_detections,
     written = [make_detections([], dim=len(box)), make_detections([box, box], [0.25, 0.75], [1, 0])]
     (tmp_path / "results.json").write_text(coco_results(truth, written))
     lines = [line(a, detections=detection_rows(b, truth.classes)) for a, b in zip(truth.paths, written, strict=True)]
-    for back in read_prediction_file(tmp_path / "results.json", truth).detections, read(*lines):
+    for back in by_image(tmp_path / "results.json", truth), read(*lines):
         for a, b in zip(back, written, strict=True):
             torch.testing.assert_close(vars(a), vars(b), atol=1e-12, rtol=0)
 
@@ -234,7 +239,7 @@ def test_the_coco_sample_scores_as_in_pycocotools(public_data):
     folder = public_data / "coco-eval"
     truth = read_split(folder / "sampled_gts_bbox_area.json", need_images=False)
     metrics = CocoMetric()(
-        truth, read_prediction_file(folder / "instances_val2014_fakebbox100_results.json", truth).detections
+        truth, read_prediction_file(folder / "instances_val2014_fakebbox100_results.json", truth).found
     )
     precision = [metrics[key] for key in ("mAP", "AP50", "AP75", "APs", "APm", "APl")]
     recall = [metrics[key] for key in ("AR1", "AR10", "AR100", "ARs", "ARm", "ARl")]

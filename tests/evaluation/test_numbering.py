@@ -38,7 +38,7 @@ def score(tmp_path):
             for n, id_ in enumerate(image_ids)
         ]
         (tmp_path / "p.json").write_text(json.dumps(rows))
-        return CocoMetric()(truth, read_prediction_file(tmp_path / "p.json", truth, lambda: whole).detections)["mAP"]
+        return CocoMetric()(truth, read_prediction_file(tmp_path / "p.json", truth, lambda: whole).found)["mAP"]
 
     return run
 
@@ -135,8 +135,8 @@ def test_a_poor_model_keeps_the_documented_numbering(tmp_path, make_truth, seed)
     truth = make_truth(images, CLASSES, format="voc", paths=sorted(f"{n}.jpg" for n in range(1, 41)))
     rows = [{"image_id": n // 2 + 1, "category_id": n % 2 + 1, "bbox": box(), "score": n / 100} for n in range(80)]
     (tmp_path / "p.json").write_text(json.dumps(rows))
-    found = read_prediction_file(tmp_path / "p.json", truth).detections
-    assert [score for part in found for score in part.scores.tolist()] == [row["score"] for row in rows]
+    found = read_prediction_file(tmp_path / "p.json", truth).found
+    assert found.scores[found.images.argsort(kind="stable")].tolist() == [row["score"] for row in rows]
     assert all(part.labels.tolist() == [0, 1] for part in found)
 
 

@@ -22,7 +22,6 @@ from toolbox.models.assigners import Assignment
 from toolbox.models.assigners.assignment import Positives
 from toolbox.models.coders import MidpointOffsetCoder
 from toolbox.models.detectors.proposals import ProposalSelection
-from toolbox.models.detectors.selection import Cut
 from toolbox.models.heads import Candidates, RPNHead, StandardRoIHead
 from toolbox.models.heads.roi import Proposals
 from toolbox.models.heads.roi_branch import Branch, BranchOutput
@@ -30,6 +29,7 @@ from toolbox.models.heads.rpn import RPNOutput
 from toolbox.models.roi_extractors import SingleRoIExtractor
 from toolbox.models.samplers import RandomSampler
 from toolbox.structures import HORIZONTAL, ROTATED, Priors, Targets
+from toolbox.structures.cut import Cut
 from toolbox.testing import example_batch
 
 SMALL = {"model.backbone.base_channels": 8, "model.backbone.init_cfg": None}

@@ -6,6 +6,7 @@ import torchvision
 from ops.shapely_boxes import moved, pairwise_iou, random_boxes
 
 from toolbox.ops import nms, nms_rotated
+from toolbox.ops.suppression import FEW_BOXES
 
 
 def plain_loop(iou, scores, threshold, labels=None):
@@ -107,3 +108,17 @@ def test_wrong_arguments_are_refused(suppress, columns):
         suppress(boxes, scores, 0.5, torch.zeros(2))
     with pytest.raises(ValueError, match="iou_threshold must be 0 or more"):
         suppress(boxes, scores, -0.1)
+
+
+@pytest.mark.parametrize("count", [FEW_BOXES, FEW_BOXES + 1])
+@pytest.mark.parametrize("threshold", [0.2, 0.6])
+def test_few_boxes_and_many_are_suppressed_as_by_torchvision(device, count, threshold):
+    generator = torch.Generator().manual_seed(0)
+    starts, sides = torch.randint(6, (2, count, 2), generator=generator).float()  # many IoUs lie on the threshold
+    boxes, scores, labels = (
+        torch.cat([starts, starts + sides], 1),
+        torch.rand(count, generator=generator),
+        torch.arange(count) % 2,
+    )
+    expected = torchvision.ops.batched_nms(boxes, scores, labels, threshold)
+    assert nms(boxes.to(device), scores.to(device), threshold, labels.to(device)).tolist() == expected.tolist()

@@ -9,7 +9,6 @@ from toolbox.config import load_config
 from toolbox.data.checks.findings import Findings
 from toolbox.data.formats.choice import place_and_formats
 from toolbox.data.transforms import Pipeline
-from toolbox.engine.builder import Builder
 from toolbox.errors import InputError, ToolboxError
 from toolbox.storage import Location
 from toolbox.tasks.base import every_task
@@ -48,6 +47,8 @@ def _check(path: Path, pipeline: Pipeline | None) -> Findings:
 
 
 def _training_pipeline(config: Location) -> Pipeline:
+    from toolbox.engine.builder import Builder  # which imports PyTorch
+
     dataset = Builder(load_config(config)).training_data()[0]
     return getattr(dataset, "pipeline", Pipeline([]))
 

@@ -20,12 +20,13 @@ from toolbox.config.keys import DEFAULTS
 from toolbox.data.formats.choice import place_and_formats
 from toolbox.data.io.folders import walk
 from toolbox.engine.builder import Builder, task_of
-from toolbox.engine.checkpoint import ForeignCheckpointError
+from toolbox.engine.checkpoint import ForeignCheckpointError, Reader, read_plain
 from toolbox.engine.costs import LONG_PREDICTION, Costs, gflops, measure_costs, prediction_seconds
-from toolbox.engine.hardware import choose_device, memory_bytes
+from toolbox.engine.hardware import choose_device, cpu_has_bfloat16
 from toolbox.engine.workdir import FITTED_HEADER
 from toolbox.errors import InputError, did_you_mean
 from toolbox.logs import logging_to
+from toolbox.memory import memory_bytes
 from toolbox.storage import Location
 from toolbox.tasks.base import Task, every_task, naming_other_tasks, tasks_held
 from toolbox.tasks.plans import Plan, Request, Start
@@ -39,6 +40,7 @@ IMPORTING, PER_VALIDATION = 6.0, 2.5  # seconds: before anything runs; for the m
 CACHE_MB = 6144  # at most, and at most a third of the machine's memory
 USUAL_FOR_CACHE, MOST_FOR_CACHE = 0.5, 0.6  # of the time
 TIME_TO_THINK_AGAIN = 300  # seconds
+BFLOAT16, WORTH_BFLOAT16 = {"optim_wrapper.dtype": "bfloat16"}, 1.25  # timings are noisy
 KEPT_FOR = 3600
 """Timings vary, so for so many seconds the same request on the same data gets the same config."""
 
@@ -55,6 +57,7 @@ def fit(
     device: str | None = None,
     overrides: Spec | None = None,
     bands: Sequence[int] | None = None,
+    read: Reader = read_plain,
 ) -> Path:
     """The config's file, in the cache. It is timed under the `overrides` that the run will lay over it."""
     seconds, place = seconds_in(time_limit or DEFAULT_TIME), choose_device(device)
@@ -64,7 +67,7 @@ def fit(
     goal: Literal["accuracy", "speed"] = "speed" if prefer == "speed" else "accuracy"
     request = Request(storage.absolute(data), train_split, val_split, seconds, goal, task, place.type == "cpu", 0)
     request = replace(request, bands=bands and list(bands))
-    start = _start(load_from) if load_from else None
+    start = _start(load_from, read) if load_from else None
     started = time.perf_counter()  # after any download
     key = repr((request, start, __version__, str(place), torch.get_num_threads(), overrides or {}, _state(path)))
     file = storage.cache_folder("fitted", key) / "config.py"
@@ -81,7 +84,7 @@ def fit(
         def timed(request: Request) -> tuple[Plan, Builder, Costs]:
             plan = kind.plan_from(request, start) if start else kind.plan(request)
             plan.choose("The data that was surveyed. --data replaces it.", request.dataset_keys)
-            return plan, *_measured(plan, overrides or {}, place, seconds)
+            return plan, *_in_faster_precision(plan, overrides or {}, place, seconds)
 
         plan, builder, costs = timed(request)
         if slower := corrected(request, plan.views, costs):
@@ -101,6 +104,17 @@ def fit(
     file.parent.mkdir(parents=True, exist_ok=True)
     storage.write_atomically(file, (FITTED_HEADER + plan.text()).encode())
     return file
+
+
+def _in_faster_precision(plan: Plan, overrides: Spec, device: torch.device, seconds: float) -> tuple[Builder, Costs]:
+    """A CPU's bfloat16 instructions make some networks faster and others slower, so both are timed."""
+    builder, costs = _measured(plan, overrides, device, seconds)
+    if device.type == "cpu" and cpu_has_bfloat16() and "dtype" not in builder.config["optim_wrapper"]:
+        mixed = _measured(plan, {**overrides, **BFLOAT16}, device, seconds)
+        if (gain := costs.step / mixed[1].step) >= WORTH_BFLOAT16:
+            plan.choose(f"A step is {gain:.1f} times as fast in bfloat16 here.", BFLOAT16)
+            return mixed
+    return builder, costs
 
 
 def _measured(plan: Plan, overrides: Spec, device: torch.device, seconds: float) -> tuple[Builder, Costs]:
@@ -142,9 +156,9 @@ def seconds_in(text: str | float) -> float:
     return float(seconds)
 
 
-def _start(source: Location) -> Start:
+def _start(source: Location, read: Reader) -> Start:
     try:
-        config = read_any_checkpoint(source)["config"]
+        config = read_any_checkpoint(source, read)["config"]
     except ForeignCheckpointError as error:
         raise InputError(f"{source}: it does not say what model it is of. Name that model's config too.") from error
     return Start(str(source) if is_published(source) else storage.absolute(source), DEFAULTS | config)

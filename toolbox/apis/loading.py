@@ -10,10 +10,10 @@ from toolbox.arguments import Spec, call_with, with_places
 from toolbox.config import apply_overrides
 from toolbox.config.keys import DEFAULTS
 from toolbox.data.facts import Facts
+from toolbox.data.loading.loader import val_batch_size
 from toolbox.data.transforms import Pipeline
 from toolbox.deploy.files import is_onnx, read_exported
 from toolbox.deploy.runtime import OnnxBackend
-from toolbox.engine.builder import val_batch_size
 from toolbox.engine.checkpoint import Checkpoint, is_imported
 from toolbox.engine.hardware import Environment, choose_device
 from toolbox.engine.provenance import naming_missing_plugins, warn_of_stand_ins

@@ -8,10 +8,9 @@ from toolbox.config import apply_overrides, load_config
 from toolbox.config.overrides import value_at
 from toolbox.convert import hub
 from toolbox.convert.mmdet import zoo
-from toolbox.convert.mmdet.model import import_alone, published_classes
 from toolbox.convert.mmdet.pickles import Foreign, NoWeightsError, read_foreign
 from toolbox.convert.mmdet.weights import translate_weights
-from toolbox.engine.checkpoint import Checkpoint, ForeignCheckpointError, read_checkpoint, read_plain
+from toolbox.engine.checkpoint import Checkpoint, ForeignCheckpointError, Reader, read_checkpoint, read_plain
 from toolbox.storage import Location
 
 logger = logging.getLogger(__name__)
@@ -25,33 +24,37 @@ def is_published(location: Location) -> bool:
     return zoo.is_name(location) or hub.is_id(location)
 
 
-def read_any_checkpoint(location: Location) -> Checkpoint:
+def read_any_checkpoint(location: Location, read: Reader = read_plain) -> Checkpoint:
     """One of ours, or one of theirs that is published or holds its config."""
     if hub.is_model(location):
         return hub.import_from_hub(location).checkpoint()
     file = zoo.local_copy(location)
     try:
-        return read_checkpoint(file)
+        return read_checkpoint(file, read)
     except ForeignCheckpointError as not_ours:
         foreign = _theirs(file, location, not_ours)
+    from toolbox.convert.mmdet.model import import_alone  # which imports the whole engine
+
     recipe = zoo.recipe_of(location)
     if recipe and foreign.config and zoo.is_retrained(location, recipe):
         recipe = None
     return import_alone(foreign, str(location), recipe).checkpoint()
 
 
-def read_start(location: Location) -> Any:
+def read_start(location: Location, read: Reader = read_plain) -> Any:
     """What `--load-from` names, with our names for its tensors. No config is needed for that."""
     if hub.is_model(location):
         return read_any_checkpoint(location)
     file = zoo.local_copy(location)
     try:
-        content = read_plain(file)
+        content = read(file)
         if not _looks_foreign(content):
             return content
         foreign = read_foreign(file, str(location))
     except ForeignCheckpointError as not_ours:
         foreign = _theirs(file, location, not_ours)
+    from toolbox.convert.mmdet.model import published_classes
+
     recipe = zoo.recipe_of(location)
     classes = foreign.classes or (recipe and published_classes(recipe))
     if not recipe:

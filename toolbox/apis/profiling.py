@@ -13,10 +13,11 @@ from toolbox.config import apply_overrides, load_config
 from toolbox.data.loading.loader import TrainBatches
 from toolbox.data.loading.sampler import SampleStream, divide_batch
 from toolbox.engine.builder import Builder
-from toolbox.engine.hardware import choose_device, compile_parts, keep_freed_memory
+from toolbox.engine.hardware import choose_device, compile_parts
 from toolbox.engine.optim import build_optim_wrapper
 from toolbox.engine.profiling import WARM_UP_STEPS, StepProfiler
 from toolbox.errors import InputError
+from toolbox.memory import keep_freed_memory
 from toolbox.storage import Location
 from toolbox.tasks import task_named
 

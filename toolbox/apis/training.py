@@ -6,6 +6,7 @@ import secrets
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,7 @@ from toolbox.config.overrides import value_at
 from toolbox.data.facts import Facts
 from toolbox.engine import collectives
 from toolbox.engine.builder import Builder
-from toolbox.engine.checkpoint import LAST, Checkpoint, read_checkpoint
+from toolbox.engine.checkpoint import LAST, Checkpoint, Reader, ReadingOnce, read_checkpoint
 from toolbox.engine.interruption import Interrupted, catching_signals
 from toolbox.engine.launch import process_group
 from toolbox.engine.optim import schedule_in_iterations
@@ -70,7 +71,7 @@ def train(
 
     With no config, one is fitted to `data` and to `time`.
     """
-    fitted = None
+    fitted, read = None, ReadingOnce()
     if config is None:
         if data is None or launcher not in (None, "none"):
             raise InputError(
@@ -85,7 +86,7 @@ def train(
                 asked |= {"train_split": train_split, "val_split": val_split, "bands": bands}
                 overrides = {**(cfg_options or {}), **({} if batch_size is None else {"global_batch_size": batch_size})}
                 start_from = load_from or overrides.get("load_from")
-                config = fit(data, time, load_from=start_from, overrides=overrides, **asked)
+                config = fit(data, time, load_from=start_from, overrides=overrides, read=read, **asked)
             fitted = config.read_bytes()
         elif (time, prefer, task) != (None, None, None):
             with logging_to():
@@ -130,7 +131,11 @@ def train(
                 previous = collectives.from_rank_zero(folder.newest_checkpoint)
             if previous:
                 builder.check_task_of(previous["config"], folder.location)
-            start = previous["facts"] if previous else collectives.from_rank_zero(lambda: _seen(settings["load_from"]))
+            start = (
+                previous["facts"]
+                if previous
+                else collectives.from_rank_zero(lambda: _seen(settings["load_from"], read))
+            )
             dataset.earlier = start
             with naming_other_tasks(dataset, scorer.dataset):
                 facts = dataset.open_for_training(scorer.dataset)
@@ -154,7 +159,9 @@ def train(
 
             # Where and how a run is started is no part of what it is.
             settings |= {"work_dir": None, "resume": False, "launcher": "none"}
-            runner = Runner(Builder(settings), (dataset, workers), scorer, facts, folder, place, previous, read_start)
+            weights = partial(read_start, read=read)
+            runner = Runner(Builder(settings), (dataset, workers), scorer, facts, folder, place, previous, weights)
+            read.forget()
             del previous
             runner.train()
             status = "finished"
@@ -181,11 +188,11 @@ def _open(folder: WorkDir, log_file: LogFile, resume: bool) -> None:
     log_file.write_to(folder.path / "train.log" if folder.is_open else None)
 
 
-def _seen(load_from: str | None) -> Facts:
+def _seen(load_from: str | None, read: Reader) -> Facts:
     """What the starting weights were trained on must not be held out as new."""
     if load_from and not is_published(load_from):
         with suppress(InputError):  # it may be another toolkit's, and loading it reports any fault
-            if seen := read_checkpoint(load_from)["facts"].get("seen"):
+            if seen := read_checkpoint(load_from, read)["facts"].get("seen"):
                 return {"seen": seen}
     return {}
 

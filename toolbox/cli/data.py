@@ -7,6 +7,8 @@ from typing import Any
 from toolbox import storage
 from toolbox.arguments import call_with
 from toolbox.cli import options
+from toolbox.logs import printable
+from toolbox.memory import keep_freed_memory, without_collector
 
 SAM = "facebook/sam2.1-hiera-tiny"
 
@@ -37,10 +39,11 @@ def run(args: argparse.Namespace, show: options.Show) -> int | None:
 
 def _check(args: argparse.Namespace, show: options.Show) -> int:
     """Count a dataset's images and objects, look for faults, and draw a contact sheet."""
-    from toolbox.apis.checking import check_data
-    from toolbox.data.checks.summary import summary
-    from toolbox.logs import printable
+    with without_collector():
+        from toolbox.apis.checking import check_data
+        from toolbox.data.checks.summary import summary
 
+    keep_freed_memory()
     findings, sheet = check_data(args.path, args.config, args.sheet)
     if args.json:
         show(json.dumps(findings.as_json() | {"sheet": sheet}))

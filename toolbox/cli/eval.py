@@ -1,7 +1,6 @@
 """Score a file of predictions against labels. It needs no images, except to size YOLO's boxes."""
 
 import argparse
-import gc
 import json
 from contextlib import suppress
 from functools import cache
@@ -11,6 +10,7 @@ from typing import Any
 from toolbox import storage
 from toolbox.cli import options
 from toolbox.errors import InputError
+from toolbox.memory import without_collector
 
 _NOTES = {
     "score_thr": "This is the score of a list cut at {:g}, not that of the model.",
@@ -30,43 +30,34 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_json(parser)
 
 
+@without_collector()
 def run(args: argparse.Namespace, show: options.Show) -> None:
-    gc.disable()  # it would go through millions of rows again and again, and they hold no cycles
-    try:
-        _score(args, show)
-    finally:
-        gc.freeze()  # these two make every object old, or the collector would start with all of torch's
-        gc.unfreeze()
-        gc.enable()
-
-
-def _score(args: argparse.Namespace, show: options.Show) -> None:
     from toolbox.data.checks.boxes import boxes_in_fractions, images_with
     from toolbox.data.splits.boxes import read_split
     from toolbox.evaluation import CocoMetric, metrics_table
     from toolbox.evaluation.reading import has_details, read_prediction_file
 
-    file = storage.local_file(args.predictions, "PREDICTIONS") if storage.is_url(args.predictions) else args.predictions
+    path = storage.local_file(args.predictions, "PREDICTIONS") if storage.is_url(args.predictions) else args.predictions
     data = storage.local_dataset(args.data)
-    truth = read_split(data, args.split, need_images=False, detailed=has_details(file))
+    truth = read_split(data, args.split, need_images=False, detailed=has_details(path))
     if (unsized := boxes_in_fractions(truth)).any():
         raise InputError(
             f"{truth.source}: YOLO gives boxes as fractions of the image, and the images of {unsized.sum()} box(es) are"
             f" missing or unreadable: {images_with(truth, unsized)}. Restore them."
         )
-    found = read_prediction_file(file, truth, cache(lambda: _all_classes(data, truth.classes)))
-    if found.score_thr is not None and not args.as_cut:
+    file = read_prediction_file(path, truth, cache(lambda: _all_classes(data, truth.classes)))
+    if file.score_thr is not None and not args.as_cut:
         raise InputError(
-            f"{args.predictions}: the list was cut at a score of {found.score_thr:g}, but its model is scored down to"
-            f" {found.scoring_thr:g}, so the figures would be too low. Predict with `--score-thr {found.scoring_thr}`,"
+            f"{args.predictions}: the list was cut at a score of {file.score_thr:g}, but its model is scored down to"
+            f" {file.scoring_thr:g}, so the figures would be too low. Predict with `--score-thr {file.scoring_thr}`,"
             " or use `tbx test`. To score the list as it is, add --as-cut."
         )
-    if any(each.box_type.name == "rotated" for each in found.detections[:1]):
+    if file.found.box_type.name == "rotated":
         truth = truth.rotated()
-    if any("mask" in each.fields for each in found.detections[:1]):
+    if "mask" in file.found.fields:
         truth = truth.with_masks()
-    metrics = CocoMetric(voc=args.voc or None)(truth, found.detections)
-    notes: dict[str, Any] = {key: value for key in _NOTES if (value := getattr(found, key))}
+    metrics = CocoMetric(voc=args.voc or None)(truth, file.found)
+    notes: dict[str, Any] = {key: value for key in _NOTES if (value := getattr(file, key))}
     if args.json:
         show(json.dumps(metrics | notes))
     else:

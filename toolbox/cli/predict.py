@@ -10,6 +10,7 @@ from typing import Any
 from toolbox.cli import options
 from toolbox.errors import InputError
 from toolbox.logs import printable, progress_bar
+from toolbox.memory import keep_freed_memory, without_collector
 
 logger = logging.getLogger(__name__)
 
@@ -40,11 +41,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace, show: options.Show) -> int:
-    from toolbox.apis.loading import load
-    from toolbox.apis.prediction_folder import PredictionFolder
-    from toolbox.engine.hardware import Environment, choose_device, keep_freed_memory
-    from toolbox.inference.sources import find_inputs, is_video
-    from toolbox.tasks import task_named
+    with without_collector():
+        from toolbox.apis.loading import load
+        from toolbox.apis.prediction_folder import PredictionFolder
+        from toolbox.engine.hardware import Environment, choose_device
+        from toolbox.inference.sources import find_inputs, is_video
+        from toolbox.tasks import task_named
 
     files, problems = find_inputs(args.inputs)
     for problem in problems if files else problems[:-1]:

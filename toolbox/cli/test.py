@@ -6,6 +6,7 @@ import logging
 
 from toolbox.cli import options
 from toolbox.errors import InputError, ToolboxError
+from toolbox.memory import keep_freed_memory
 
 logger = logging.getLogger(__name__)
 
@@ -41,7 +42,6 @@ def run(args: argparse.Namespace, show: options.Show) -> None:
     from toolbox.apis import reporting
     from toolbox.apis.evaluation import Evaluation
     from toolbox.apis.loading import read_model
-    from toolbox.engine.hardware import keep_freed_memory
 
     keep_freed_memory()
     evaluation = Evaluation(args.data, args.split, config[0] if config else None, args.device, overrides)

@@ -9,6 +9,7 @@ from typing import Any
 from toolbox.cli import options
 from toolbox.errors import InputError
 from toolbox.logs import with_progress
+from toolbox.memory import keep_freed_memory
 
 logger = logging.getLogger(__name__)
 
@@ -58,7 +59,6 @@ def run(args: argparse.Namespace, show: options.Show) -> None:
 def _of_video(args: argparse.Namespace, out: str | None) -> Iterator[dict[str, Any]]:
     from toolbox.apis.loading import load
     from toolbox.apis.tracking import TrackFolder
-    from toolbox.engine.hardware import keep_freed_memory
 
     folder = TrackFolder(out, args.video) if out else None
     keep_freed_memory()

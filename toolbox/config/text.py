@@ -4,8 +4,6 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from rich.pretty import pretty_repr
-
 from toolbox.arguments import Spec
 from toolbox.config.keys import DEFAULTS
 from toolbox.config.overrides import plain
@@ -13,6 +11,8 @@ from toolbox.config.overrides import plain
 
 def config_text(config: Spec) -> str:
     """Python source that loads as the same config."""
+    from rich.pretty import pretty_repr  # which every command would wait for
+
     changed = {key: plain(value, key) for key, value in config.items() if value != DEFAULTS.get(key)}
     text = "".join(f"{key} = {pretty_repr(value, max_width=100)}\n" for key, value in changed.items())
     return f"from math import inf, nan\n\n{text}" if re.search(r"\b(inf|nan)\b", text) else text

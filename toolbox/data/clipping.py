@@ -4,8 +4,8 @@ from itertools import combinations
 
 import numpy as np
 import shapely
-import torch
 
+from toolbox.deferred import torch
 from toolbox.structures import ROTATED
 
 
@@ -19,9 +19,14 @@ def clip_objects(corners: np.ndarray, size: tuple[int, int]) -> tuple[np.ndarray
     inside = (low >= 0).all(1) & (high <= size).all(1)
     cut = np.flatnonzero(~inside & (high > 0).all(1) & (low < size).all(1))
     corners, shares = corners.copy(), inside.astype(np.float64)
-    if not len(cut):
+    upright = cut[(corners[cut] == _upright(low[cut], high[cut])).all((1, 2))]
+    first, last = low[upright].clip(0), np.minimum(high[upright], size)
+    shares[upright] = (last - first).prod(1) / np.maximum((high - low)[upright].prod(1), 1e-12)
+    corners[upright] = _upright(first, last)
+    if len(cut) == len(upright):
         return corners, shares
 
+    cut = np.setdiff1d(cut, upright)
     whole = shapely.convex_hull(shapely.multipoints(corners[cut]))
     visible = shapely.intersection(whole, shapely.box(0, 0, *size))
     shares[cut] = shapely.area(visible) / np.maximum(shapely.area(whole), 1e-12)
@@ -33,6 +38,10 @@ def clip_objects(corners: np.ndarray, size: tuple[int, int]) -> tuple[np.ndarray
             (x1, y1), (x2, y2) = points.min(0), points.max(0)
             corners[index] = np.array([[x1, y1], [x2, y1], [x2, y2], [x1, y2]]) @ axes
     return corners, shares
+
+
+def _upright(low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    return np.concatenate([low, high], 1)[:, [[0, 1], [2, 1], [2, 3], [0, 3]]]
 
 
 def corners_within(corners: np.ndarray, size: tuple[int, int]) -> np.ndarray:

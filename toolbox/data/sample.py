@@ -37,6 +37,12 @@ class Sample:
         fields = self.fields.transformed(matrix, (image.shape[1], image.shape[0]))
         return replace(self, image=image, corners=corners, matrix=matrix @ self.matrix, fields=fields)
 
+    def shrunk(self, factor: int) -> "Sample":
+        """For an image that was decoded at a `factor` less, while the objects are as labelled."""
+        width, height = self.size
+        smaller = self.moved(np.diag([1 / factor, 1 / factor, 1]), self.image)
+        return replace(smaller, original_size=(width * factor, height * factor))
+
     def keep_objects(self, keep: np.ndarray) -> "Sample":
         return replace(
             self,

@@ -10,7 +10,7 @@ from mmengine.runner import get_priority
 from toolbox.arguments import Section, Spec, call_with, check_kind, parameters_of, require, with_places
 from toolbox.data.dataset import Dataset
 from toolbox.data.facts import Facts
-from toolbox.data.loading.loader import Workers
+from toolbox.data.loading.loader import Workers, val_batch_size
 from toolbox.engine.dashboards import backend_specs
 from toolbox.engine.hardware import Environment
 from toolbox.engine.launch import GroupSettings
@@ -141,13 +141,6 @@ class Builder:
                 " Name a dataset of the model's task, from `tbx list datasets`."
             )
         return dataset
-
-
-def val_batch_size(config: Spec) -> int:
-    batch_size = config["val_dataloader"].get("batch_size", 4)
-    if not isinstance(batch_size, int) or batch_size < 1:
-        raise InputError(f"val_dataloader.batch_size: expected a whole number above 0, got {batch_size!r}.")
-    return batch_size
 
 
 def task_of(config: Spec) -> str | None:

@@ -8,13 +8,14 @@ meta             `iter`, `seed`, `toolbox_version`, and `plugins`: which package
 training         what resuming needs; absent from best.pth
 """
 
+import copy
 import io
 import json
 import os
 import pickle
 import re
 import zipfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import torch
@@ -27,6 +28,7 @@ LAST, BEST, STATUS_FILE = "last.pth", "best.pth", "run.json"
 _OLD_FORMAT = pickle.dumps(torch.serialization.MAGIC_NUMBER, 2)
 
 Checkpoint = dict[str, Any]
+Reader = Callable[[storage.Location], Any]
 
 
 class DamagedCheckpointError(InputError):
@@ -99,8 +101,23 @@ def read_plain(location: storage.Location) -> Any:
         raise damaged from error
 
 
-def read_checkpoint(location: storage.Location) -> Checkpoint:
-    content = read_plain(location)
+class ReadingOnce:
+    """`read_plain`, which keeps what it has read until it is told to `forget`."""
+
+    def __init__(self) -> None:
+        self._contents: dict[str, Any] = {}
+
+    def __call__(self, location: storage.Location) -> Any:
+        if (key := storage.absolute(location)) not in self._contents:
+            self._contents[key] = read_plain(location)
+        return self._contents[key]
+
+    def forget(self) -> None:
+        self._contents.clear()
+
+
+def read_checkpoint(location: storage.Location, read: Reader = read_plain) -> Checkpoint:
+    content = copy.copy(read(location))
     version = content.get("format_version") if isinstance(content, dict) else None
     if isinstance(version, int) and version > FORMAT_VERSION:
         raise InputError(f"{location}: its format, {version}, is newer than this toolbox reads. Upgrade the toolbox.")

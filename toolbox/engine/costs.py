@@ -12,17 +12,18 @@ from itertools import islice
 import torch
 
 from toolbox.data.dataset import Dataset
-from toolbox.data.loading.loader import TrainBatches
+from toolbox.data.loading.loader import TrainBatches, val_batch_size
 from toolbox.data.loading.sampler import SampleStream, divide_batch
 from toolbox.data.seeding import Draw
 from toolbox.data.transforms import Pipeline
-from toolbox.engine.builder import Builder, val_batch_size
-from toolbox.engine.hardware import fastest_dtype, keep_freed_memory
+from toolbox.engine.builder import Builder
+from toolbox.engine.hardware import fastest_dtype
 from toolbox.engine.optim import build_optim_wrapper
 from toolbox.engine.profiling import StepProfiler
 from toolbox.inference.images import Inference
 from toolbox.inference.predictor import Loaded
 from toolbox.inference.sweeps import InBatches
+from toolbox.memory import keep_freed_memory
 from toolbox.tasks import task_named
 
 TIMED_SECONDS = 3.0  # in each 250 s of a run, since speed comes and goes

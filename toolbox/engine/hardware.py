@@ -1,17 +1,12 @@
 """Chooses the device, and the settings that are fastest on it."""
 
-import ctypes
 import logging
 import os
-import platform
 import re
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Literal
 
-import psutil
 import torch
-from mmengine.model import revert_sync_batchnorm
 from torch import nn
 
 from toolbox.arguments import Spec, require
@@ -19,8 +14,6 @@ from toolbox.errors import InputError
 from toolbox.models import Model
 
 logger = logging.getLogger(__name__)
-
-MEMORY_LIMITS = Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
 @dataclass(frozen=True)
@@ -46,6 +39,8 @@ class Environment:
     def place(self, model: Model, device: torch.device, only_predicts: bool = False) -> Model:
         """Move `model` to `device`, in the layout that is fastest there."""
         if device.type != "cuda" and any(isinstance(layer, nn.SyncBatchNorm) for layer in model.modules()):
+            from mmengine.model import revert_sync_batchnorm  # slow to import
+
             if torch.distributed.is_initialized():
                 logger.warning("SyncBN needs GPUs. Each process keeps its own batch statistics.")
             model = revert_sync_batchnorm(model)
@@ -111,25 +106,12 @@ def fastest_dtype(device: torch.device) -> str:
     return "bfloat16" if generation >= 8 else "float16" if generation == 7 else "float32"
 
 
+def cpu_has_bfloat16() -> bool:
+    """AVX-512's instructions for it, which come with AMX too, and without which it is slower than float32."""
+    return torch.cpu._is_avx512_bf16_supported()
+
+
 def _gains_from_channels_last(device: torch.device, on_cpus: bool) -> bool:
     if device.type == "cpu":
         return on_cpus and torch.backends.mkldnn.is_available()
     return fastest_dtype(device) != "float32"
-
-
-def memory_bytes() -> int:
-    """The machine's, or a container's share of it."""
-    limits = [file.read_text().strip() for file in MEMORY_LIMITS if file.exists()]
-    return min([psutil.virtual_memory().total, *(int(limit) for limit in limits if limit.isdecimal())])
-
-
-def keep_freed_memory() -> None:
-    """Stop glibc from handing each large tensor back to the kernel, which then has to zero it again.
-
-    It holds for the whole process, so it is for training and for commands.
-    """
-    if platform.libc_ver()[0] == "glibc" and "MALLOC_MMAP_THRESHOLD_" not in os.environ:
-        trim_threshold, mmap_threshold = -1, -3
-        mallopt = ctypes.CDLL(None).mallopt
-        mallopt(mmap_threshold, 2**28)
-        mallopt(trim_threshold, 2**30)

@@ -27,7 +27,7 @@ from toolbox.engine import collectives, workdir
 from toolbox.engine.builder import Builder
 from toolbox.engine.checkpoint import FORMAT_VERSION, LAST, Checkpoint, numbered_name, read_plain, serialise
 from toolbox.engine.dashboards import Dashboards, build_backends
-from toolbox.engine.hardware import compile_parts, keep_freed_memory
+from toolbox.engine.hardware import compile_parts
 from toolbox.engine.history import History
 from toolbox.engine.interruption import catching_signals
 from toolbox.engine.optim import OptimWrapper, build_optim_wrapper, build_schedulers
@@ -35,6 +35,7 @@ from toolbox.engine.provenance import plugin_parts
 from toolbox.engine.scoring import Scorer
 from toolbox.engine.weights import load_all, load_fitting
 from toolbox.errors import ToolboxError
+from toolbox.memory import keep_freed_memory
 from toolbox.models import Model
 from toolbox.registry import RUNNERS
 from toolbox.version import __version__

@@ -44,7 +44,7 @@ def _score_range(
             precision = precision_at_hits(outcomes[pairs.span(label)])
             reached = np.searchsorted(np.arange(1, len(precision) + 1) / totals[label], RECALL_THRESHOLDS)
             ap[row, label] = precision[reached[reached < len(precision)]].sum() / len(RECALL_THRESHOLDS)
-        hits = np.flatnonzero(outcomes == HIT)
+        hits = pairs.detections[won][~ignored[pairs.objects[won]]]
         found += [np.diff(np.searchsorted(hits[pairs.ranks[hits] < n], pairs.bounds)) for n in recall_caps]
     return ap, found / np.where(totals, totals * len(IOU_THRESHOLDS), np.nan)
 

@@ -20,7 +20,7 @@ def mask_pairs(truth: Annotations, boxes: Pairs) -> Pairs:
     """An object without a mask is its box, and need not be found."""
     found, labelled = boxes.found.fields["mask"], truth.fields["mask"]
     sizes = truth.sizes.copy()
-    for image, mask in zip(boxes.images.tolist(), found.values, strict=True):
+    for image, mask in zip(boxes.found.images.tolist(), found.values, strict=True):
         if mask and mask.size and not sizes[image].all():
             sizes[image] = mask.size
         elif mask and mask.size and mask.size != tuple(sizes[image]):
@@ -32,7 +32,7 @@ def mask_pairs(truth: Annotations, boxes: Pairs) -> Pairs:
     def rle(mask: Mask, image: int) -> dict[str, object]:
         return replace(mask, size=tuple(sizes[image].tolist()) if sizes[image].all() else (2**15, 2**15)).to_rle()
 
-    ours = [rle(mask or Mask(()), image) for mask, image in zip(found.values, boxes.images.tolist(), strict=True)]
+    ours = [rle(mask or Mask(()), image) for mask, image in zip(found.values, boxes.found.images.tolist(), strict=True)]
     theirs = [
         rle(mask or Mask((Rings((corners,)),)), image)
         for mask, corners, image in zip(labelled.values, truth.corners, truth.owners.tolist(), strict=True)
@@ -107,5 +107,5 @@ def _groups(truth: Annotations, pairs: Pairs) -> Iterator[tuple[np.ndarray, np.n
         names, starts = np.unique(groups[order], return_index=True)
         return dict(zip(names.tolist(), np.split(order, starts[1:]), strict=False))
 
-    detections, objects = members(pairs.images, pairs.found.labels.numpy()), members(truth.owners, truth.labels)
+    detections, objects = members(pairs.found.images, pairs.found.labels), members(truth.owners, truth.labels)
     return ((rows, objects[group]) for group, rows in detections.items() if group in objects)

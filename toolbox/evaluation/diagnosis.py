@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from enum import IntEnum
 
 import numpy as np
-import torch
 
 from toolbox.data.annotations import Annotations
+from toolbox.deferred import torch
 from toolbox.evaluation.average_precision import RECALL_THRESHOLDS
 from toolbox.evaluation.confusion import Confusion
 from toolbox.evaluation.matching import HIT, IGNORED, MISS, precision_at_hits, take_in_turn, touching
@@ -91,7 +91,7 @@ class Diagnosis:
 def best_threshold(truth: Annotations, predictions: Sequence[Detections]) -> float | None:
     """That of the best F1, with one label for each box. None if nothing is ever found."""
     pairs = find_pairs(truth, [found.with_one_label() for found in predictions])
-    best = _sweep(pairs.found.scores.numpy(), _match(truth, pairs)[0], int(pairs.totals.sum())).best
+    best = _sweep(pairs.found.scores, _match(truth, pairs)[0], int(pairs.totals.sum())).best
     return None if best is None else float(SCORE_THRESHOLDS[best])
 
 
@@ -102,13 +102,14 @@ def diagnose(truth: Annotations, predictions: Sequence[Detections], fallback_thr
     """
     pairs = find_pairs(truth, [found.with_one_label() for found in predictions])
     outcomes, targets, ious = _match(truth, pairs)
-    totals, scores = pairs.totals.tolist(), pairs.found.scores.numpy()
+    totals, scores = pairs.totals.tolist(), pairs.found.scores
     overall = _sweep(scores, outcomes, sum(totals))
     threshold = fallback_threshold if overall.best is None else float(SCORE_THRESHOLDS[overall.best])
 
     # A match never depends on a lower score, so those above the threshold stand without the rest.
     kept = np.flatnonzero((scores >= threshold) & (pairs.ranks < pairs.cap))
-    found, images, targets, ious = pairs.found[torch.from_numpy(kept)], pairs.images[kept], targets[kept], ious[kept]
+    found, images = pairs.found.take(kept).detections(), pairs.found.images[kept]
+    targets, ious = targets[kept], ious[kept]
     verdicts = np.where(outcomes[kept] == HIT, Verdict.CORRECT, Verdict.IGNORED)
     wrong = np.flatnonzero(outcomes[kept] == MISS)
     verdicts[wrong], targets[wrong], ious[wrong] = _explain(truth, found[torch.from_numpy(wrong)], images[wrong])
@@ -173,7 +174,7 @@ def _explain(truth: Annotations, wrong: Detections, images: np.ndarray) -> tuple
     box_type, boxes = wrong.box_type, wrong.boxes.double()
     labelled = box_type.from_corners(torch.tensor(truth.corners))
     extents = box_type.enclosing(boxes).numpy(), box_type.enclosing(labelled).numpy()
-    rows, objects = touching(*extents, images, truth.offsets)
+    rows, objects = touching(*extents, images, truth.owners)
     ious = box_type.overlaps(boxes[rows], labelled[objects], aligned=True).double().numpy()
     same, close = wrong.labels.numpy()[rows] == truth.labels[objects], ious >= LOWEST_IOU
     kinds = np.select([close & same, close], [Verdict.DUPLICATE, Verdict.CLASS], Verdict.LOCATION)

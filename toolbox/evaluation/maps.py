@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import shapely
-import torch
 
 from toolbox.data.annotations import Annotations
 from toolbox.data.formats.layers import Layer, is_layer_file, read_layers, require_pyogrio
@@ -14,6 +13,7 @@ from toolbox.data.formats.parsing import number
 from toolbox.data.io.georeference import LONGITUDE_LATITUDE, Georeference, in_metres
 from toolbox.data.io.scenes import open_raster
 from toolbox.data.spelling import spelt_as
+from toolbox.deferred import Tensor, torch
 from toolbox.errors import InputError, first_few
 from toolbox.structures import HORIZONTAL, ROTATED, Detections, Fields, Mask, Masks
 from toolbox.structures.regions import Rings
@@ -121,7 +121,7 @@ def read_map(path: Path, truth: Annotations) -> list[Detections]:
     return found
 
 
-def _scored_layer(file: Path, truth: Annotations) -> tuple[Layer, torch.Tensor, torch.Tensor]:
+def _scored_layer(file: Path, truth: Annotations) -> tuple[Layer, Tensor, Tensor]:
     """With each shape's score, and its class among those of `truth`."""
     layers = read_layers(file)
     if len(layers) != 1 or (len(layers[0].shapes) and not {"label", "score"} <= layers[0].columns.keys()):

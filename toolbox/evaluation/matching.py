@@ -1,71 +1,71 @@
-"""The steps of scoring that are sequential by nature, compiled. Arguments are the columns of `Pairs`."""
+"""The steps of scoring that are told as loops, done on whole arrays. Arguments are the columns of `Pairs`."""
 
-from collections.abc import Callable
-from typing import Any
-
-import numba
 import numpy as np
 
 MISS, HIT, IGNORED = 0, 1, 2
 """What becomes of a detection."""
 
-
-def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Compile for one thread, which is safe to fork from, and cache the result where that is possible."""
-    try:
-        return numba.njit(function, cache=True)
-    except RuntimeError:  # no folder for the cache can be written
-        return numba.njit(function)
+AT_ONCE = 2**20  # pairs of boxes
 
 
-@kernel
 def touching(
-    boxes: np.ndarray, targets: np.ndarray, groups: np.ndarray, offsets: np.ndarray
+    boxes: np.ndarray, targets: np.ndarray, groups: np.ndarray, target_groups: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Indices of the pairs of horizontal boxes that share a group and some area.
+    """Indices of the pairs of horizontal boxes that share a group and some area, sorted by box and then by target."""
+    lefts = _keys(target_groups, targets[:, 0])
+    by_left = np.argsort(lefts)
+    reach = np.maximum.accumulate(_keys(target_groups, targets[:, 2])[by_left])
+    rows = np.flatnonzero(np.isin(groups, target_groups))
+    # From the first target that reaches a box, to the last that starts before its end.
+    firsts = reach.searchsorted(_keys(groups[rows], boxes[rows, 0]), "right")
+    counts = (lefts[by_left].searchsorted(_keys(groups[rows], boxes[rows, 2])) - firsts).clip(0)
+    parts = []
+    for part in np.split(np.arange(len(rows)), np.flatnonzero(np.diff(counts.cumsum() // AT_ONCE)) + 1):
+        own = counts[part]
+        i = rows[part].repeat(own)
+        j = by_left[(firsts[part] - own.cumsum() + own).repeat(own) + np.arange(len(i))]
+        for axis in (1, 0):
+            meet = (boxes[i, axis] < targets[j, axis + 2]) & (targets[j, axis] < boxes[i, axis + 2])
+            i, j = i[meet], j[meet]
+        parts.append(np.sort(i * len(targets) + j))
+    return np.divmod(np.concatenate(parts), max(len(targets), 1))
 
-    Box i is in `groups[i]`, and group g owns `targets` from `offsets[g]` to `offsets[g + 1]`.
-    """
-    rows, columns = [], []
-    for i, group in enumerate(groups):
-        for j in range(offsets[group], offsets[group + 1]):
-            a, b = boxes[i], targets[j]
-            if a[0] < b[2] and b[0] < a[2] and a[1] < b[3] and b[1] < a[3]:
-                rows.append(i)
-                columns.append(j)
-    return np.array(rows), np.array(columns)
+
+def _keys(groups: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Complex numbers, which NumPy orders by the real part and then by the other."""
+    return np.column_stack([groups, np.nan_to_num(values)]).astype(float).view(complex)[:, 0]
 
 
-@kernel
-def rank_within_groups(groups: np.ndarray, group_count: int) -> np.ndarray:
-    """For each item, how many earlier ones are in its group."""
-    seen, ranks = np.zeros(group_count, np.int64), np.empty_like(groups)
-    for index, group in enumerate(groups):
-        ranks[index] = seen[group]
-        seen[group] += 1
+def stable_order(values: np.ndarray) -> np.ndarray:
+    """Of numbers that are not negative. NumPy has a radix sort for narrow ones."""
+    return np.argsort(values.astype(np.min_scalar_type(values.max(initial=0))), kind="stable")
+
+
+def rank_within_groups(images: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """For each detection, how many earlier ones have its image and label. They are sorted by label."""
+    order, places = stable_order(images), np.arange(len(images))
+    starts = (np.diff(images[order], prepend=-1) != 0) | (np.diff(labels[order], prepend=-1) != 0)
+    ranks = np.empty_like(places)
+    ranks[order] = places - np.maximum.accumulate(places * starts)
     return ranks
 
 
-@kernel
 def take_in_turn(order: np.ndarray, detections: np.ndarray, objects: np.ndarray, reusable: np.ndarray) -> np.ndarray:
-    """Of the pairs in `order`, which keeps a detection's together: each detection's first whose object is free."""
-    taken, settled, matches = np.zeros(len(reusable), np.bool_), -1, []
-    for pair in order:
-        if detections[pair] != settled and not taken[objects[pair]]:
-            taken[objects[pair]], settled = not reusable[objects[pair]], detections[pair]
-            matches.append(pair)
-    return np.array(matches)
+    """Of the pairs in `order`, which keeps a detection's together: each detection's first whose object is free.
+
+    All ask at once, and an object turns away those that come after its earliest (Gale and Shapley, 1962).
+    """
+    while True:
+        asking, wanted = np.flatnonzero(np.diff(detections[order], prepend=-1)), objects[order]
+        earliest = np.full(len(reusable), len(order))
+        np.minimum.at(earliest, wanted[asking], asking)
+        hopeful = (np.arange(len(order)) <= earliest[wanted]) | reusable[wanted]
+        if hopeful[asking].all():
+            return order[asking]
+        order = order[hopeful]
 
 
-@kernel
 def precision_at_hits(outcomes: np.ndarray) -> np.ndarray:
     """[H]: for each hit among `outcomes`, the best precision at its recall or any higher one."""
-    precision, hits, counted = np.empty(len(outcomes)), 0, 0
-    for outcome in outcomes:
-        counted += outcome != IGNORED
-        if outcome == HIT:
-            precision[hits] = (hits + 1) / counted
-            hits += 1
-    for hit in range(hits - 2, -1, -1):
-        precision[hit] = max(precision[hit], precision[hit + 1])
-    return precision[:hits]
+    counted = np.flatnonzero(outcomes[outcomes != IGNORED] == HIT) + 1
+    return np.maximum.accumulate((np.arange(1, len(counted) + 1) / counted)[::-1])[::-1]

@@ -10,6 +10,7 @@ from toolbox.arguments import require
 from toolbox.data.annotations import Annotations
 from toolbox.evaluation.average_precision import coco_scores, voc_scores
 from toolbox.evaluation.details import keypoint_pairs, mask_pairs
+from toolbox.evaluation.found import Found
 from toolbox.evaluation.pairs import Pairs, find_pairs
 from toolbox.registry import METRICS
 from toolbox.structures import Detections
@@ -60,13 +61,13 @@ class CocoMetric(Metric):
     def __init__(self, voc: bool | None = None) -> None:
         self.voc = voc
 
-    def __call__(self, truth: Annotations, predictions: Sequence[Detections]) -> dict[str, Any]:
+    def __call__(self, truth: Annotations, predictions: Sequence[Detections] | Found) -> dict[str, Any]:
         pairs = find_pairs(truth, predictions)
         scores = coco_scores(truth, pairs)
         if truth.voc_metrics if self.voc is None else self.voc:
             scores |= voc_scores(truth, pairs)
         result = _summary(truth, pairs, scores) | _detail_scores(truth, pairs) | _field_scores(truth, pairs)
-        if names := predictions and predictions[0].branches:
+        if not isinstance(predictions, Found) and (names := predictions and predictions[0].branches):
             result["branches"] = {name: self(truth, [found.branches[name] for found in predictions]) for name in names}
         return result
 

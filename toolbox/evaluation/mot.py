@@ -5,9 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
-import torch
-
 from toolbox.data.formats.parsing import number, read_text
+from toolbox.deferred import torch
 from toolbox.errors import InputError
 from toolbox.structures import Detections
 

@@ -2,14 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
-import torch
 
 from toolbox.data.annotations import Annotations
+from toolbox.deferred import torch
 from toolbox.errors import InputError
-from toolbox.evaluation.matching import rank_within_groups, touching
-from toolbox.structures import HORIZONTAL, BoxType, Detections
+from toolbox.evaluation.found import Found
+from toolbox.evaluation.matching import rank_within_groups, stable_order, touching
+from toolbox.structures import HORIZONTAL, ROTATED, Detections
 
 LOWEST_IOU = 0.5
 
@@ -22,8 +24,7 @@ class Pairs:
     detection, then by object.
     """
 
-    found: Detections  # [D]
-    images: np.ndarray  # [D]
+    found: Found
     cap: int  # how many detections of one image and class count
     totals: np.ndarray  # [C]: the objects to find
     bounds: np.ndarray  # [C + 1]: class c owns detections bounds[c] to bounds[c + 1]
@@ -44,7 +45,12 @@ class Pairs:
 
     def by_preference(self, ignored: np.ndarray) -> np.ndarray:
         """Those within the cap. A detection prefers an object that counts, then more overlap, then the later object."""
-        order = np.lexsort((-self.objects, -self.overlaps, ignored[self.objects], self.detections))
+        order = self._by_overlap
+        return order[np.argsort(2 * self.detections[order] + ignored[self.objects[order]], kind="stable")]
+
+    @cached_property
+    def _by_overlap(self) -> np.ndarray:
+        order = np.lexsort((-self.objects, -self.overlaps, self.detections))
         return order[self.ranks[self.detections[order]] < self.cap]
 
     def surest(self) -> tuple[np.ndarray, np.ndarray]:
@@ -55,36 +61,33 @@ class Pairs:
         return self.detections[chosen], self.objects[chosen]
 
 
-def find_pairs(truth: Annotations, predictions: Sequence[Detections]) -> Pairs:
-    found, images = _in_order_of_merit(truth, predictions)
-    box_type, labels, class_count = found.box_type, found.labels.numpy(), len(truth.classes)
-    boxes, targets = found.boxes.double(), box_type.from_corners(torch.tensor(truth.corners))
+def find_pairs(truth: Annotations, predictions: Sequence[Detections] | Found) -> Pairs:
+    found = _in_order_of_merit(truth, predictions)
+    boxes, labels, class_count = found.boxes.astype(float, copy=False), found.labels, len(truth.classes)
+    upright = found.box_type is HORIZONTAL
+    targets = np.hstack(truth.bounds) if upright else ROTATED.from_corners(torch.tensor(truth.corners)).numpy()
 
-    groups, object_groups = images * class_count + labels, truth.owners * class_count + truth.labels
-    by_group = np.argsort(object_groups, kind="stable")
-    offsets = np.cumsum(np.bincount(object_groups + 1, minlength=len(truth) * class_count + 1))
-    detections, objects = touching(_extents(box_type, boxes), _extents(box_type, targets)[by_group], groups, offsets)
-    objects = by_group[objects]
+    groups, object_groups = found.images * class_count + labels, truth.owners * class_count + truth.labels
+    detections, objects = touching(_extents(boxes), _extents(targets), groups, object_groups)
 
-    areas, target_areas = _areas(box_type, boxes), _areas(box_type, targets)
+    areas, target_areas = _areas(boxes), _areas(targets)
     both = areas[detections] + target_areas[objects]
-    if box_type is HORIZONTAL:
+    if upright:
         # In pycocotools' order of operations, so that an IoU on a threshold falls on the same side of it.
-        a, b = boxes.numpy()[detections], targets.numpy()[objects]
+        a, b = boxes[detections], targets[objects]
         shared = (np.minimum(a[:, 2:], b[:, 2:]) - np.maximum(a[:, :2], b[:, :2])).prod(1)
         ious = shared / np.maximum(both - shared, 1e-300)
     else:
-        ious = box_type.overlaps(boxes[detections], targets[objects], aligned=True).double().numpy()
+        ious = ROTATED.overlaps(torch.from_numpy(boxes[detections]), torch.from_numpy(targets[objects]), True).numpy()
         shared = both * ious / (1 + ious)
     overlaps = np.where(truth.crowd[objects], shared / np.maximum(areas[detections], 1e-300), ious)
     close = overlaps >= LOWEST_IOU
     return Pairs(
         found=found,
-        images=images,
         cap=int(truth.counts.max(initial=100)),
         totals=np.bincount(truth.labels[~truth.ignored], minlength=class_count),
         bounds=np.searchsorted(labels, np.arange(class_count + 1)),
-        ranks=rank_within_groups(groups, len(offsets)),
+        ranks=rank_within_groups(found.images, labels),
         detection_areas=areas,
         object_areas=np.where(np.isnan(truth.areas), target_areas, truth.areas),
         ignored=truth.ignored,
@@ -95,37 +98,32 @@ def find_pairs(truth: Annotations, predictions: Sequence[Detections]) -> Pairs:
     )
 
 
-def _in_order_of_merit(truth: Annotations, predictions: Sequence[Detections]) -> tuple[Detections, np.ndarray]:
-    """All detections by class and falling score, and the image of each. Ties go to the lower image id."""
-    if len(predictions) != len(truth):
+def _in_order_of_merit(truth: Annotations, predictions: Sequence[Detections] | Found) -> Found:
+    """By class and falling score. Ties go to the lower image id."""
+    if not isinstance(predictions, Found) and len(predictions) != len(truth):
         raise InputError(f"{truth.source}: {len(truth)} images, but predictions for {len(predictions)}.")
-    counts = np.array([part.scores.shape[0] for part in predictions], np.int64)
-    by_id = np.argsort(truth.image_ids, kind="stable")
-    parts = [predictions[image] for image in by_id if counts[image]] or predictions[:1]
-    if len({part.boxes.shape[1] for part in parts}) > 1:
-        raise InputError("The predictions mix horizontal and rotated boxes. Score each type on its own.")
-    if not parts:
-        parts = [Detections(torch.zeros(0, 4), torch.zeros(0), torch.zeros(0, dtype=torch.int64))]
-    found = Detections.cat(parts)
-    labels = found.labels.numpy()
+    found = predictions if isinstance(predictions, Found) else Found.of(predictions)
+    labels = found.labels
     if len(unknown := labels[(labels < 0) | (labels >= len(truth.classes))]):
         raise InputError(f"{truth.source} has {len(truth.classes)} classes, but a label is {unknown[0]}.")
 
-    order = torch.argsort(found.scores, descending=True, stable=True).numpy()
-    # NumPy's stable sort is a radix sort on narrow integers.
-    order = order[np.argsort(labels.astype(np.min_scalar_type(len(truth.classes)))[order], kind="stable")]
-    return found[torch.from_numpy(order)], np.repeat(by_id, counts[by_id])[order]
+    order = stable_order(np.argsort(truth.image_ids, kind="stable").argsort()[found.images])
+    order = order[stable_order(labels[order])]
+    classes = np.split(order, np.bincount(labels).cumsum()[:-1])
+    return found.take(np.concatenate([own[np.argsort(-found.scores[own], kind="stable")] for own in classes]))
 
 
-def _extents(box_type: BoxType, boxes: torch.Tensor) -> np.ndarray:
-    return (boxes if box_type is HORIZONTAL else box_type.enclosing(boxes)).numpy()
+def _extents(boxes: np.ndarray) -> np.ndarray:
+    return boxes if boxes.shape[1] == HORIZONTAL.dim else ROTATED.enclosing(torch.from_numpy(boxes)).numpy()
 
 
-def _areas(box_type: BoxType, boxes: torch.Tensor) -> np.ndarray:
-    sizes = box_type.sizes(boxes).numpy()
-    if box_type is HORIZONTAL:
-        # (10.1 + 32) - 10.1 is not 32. Recover the side that the file gave, or a box on the
-        # limit of a size range would fall out of it.
-        short, corners = sizes.round(9), boxes.numpy()
-        sizes = np.where(corners[:, :2] + short == corners[:, 2:], short, sizes)
-    return sizes[:, 0] * sizes[:, 1]
+def _areas(boxes: np.ndarray) -> np.ndarray:
+    if boxes.shape[1] == ROTATED.dim:
+        return boxes[:, 2] * boxes[:, 3]
+    return _sides(boxes[:, 0], boxes[:, 2]) * _sides(boxes[:, 1], boxes[:, 3])
+
+
+def _sides(starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
+    """As the file gave them. (10.1 + 32) - 10.1 is not 32, which would put a box on a size range's limit outside it."""
+    short = (sides := ends - starts).round(9)
+    return np.where(starts + short == ends, short, sides)

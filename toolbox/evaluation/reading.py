@@ -12,7 +12,6 @@ from typing import Annotated, Any, Generic, TypeVar
 
 import msgspec
 import numpy as np
-import torch
 
 from toolbox.data.annotations import Annotations
 from toolbox.data.formats.coco_details import mask_from, points_from
@@ -20,12 +19,13 @@ from toolbox.data.formats.json_files import fields_of, json_content, parse_json,
 from toolbox.data.formats.layers import is_layer_file
 from toolbox.data.limits import MAX_COORDINATE
 from toolbox.errors import InputError, first_few
+from toolbox.evaluation.found import Found
 from toolbox.evaluation.image_index import Closeness, ImageIndex
 from toolbox.evaluation.maps import read_map
 from toolbox.evaluation.numbering import ABSENT, AllClasses, images_of, labels_of, split_of
 from toolbox.evaluation.rows import Key, Rows, coded
 from toolbox.evaluation.writing import FORMAT_VERSION
-from toolbox.structures import Detections, Fields, Keypoints, Mask, Masks
+from toolbox.structures import Fields, Keypoints, Mask, Masks
 
 logger = logging.getLogger(__name__)
 
@@ -37,7 +37,7 @@ CUT_ABOVE = 0.1
 Number = Annotated[float, msgspec.Meta(ge=-MAX_COORDINATE, le=MAX_COORDINATE)]
 Place = Callable[[int], str]
 """Where each entry of a list stands in the file."""
-Found = TypeVar("Found")
+Shown = TypeVar("Shown")
 
 
 class _Object(msgspec.Struct, gc=False, kw_only=True):
@@ -64,9 +64,9 @@ class _Detection(_Object):
     outline: list[Any] | None = None
 
 
-class _Record(msgspec.Struct, Generic[Found]):
+class _Record(msgspec.Struct, Generic[Shown]):
     image: str
-    detections: list[Found]
+    detections: list[Shown]
     format_version: Number = FORMAT_VERSION
     width: Number | None = None
     height: Number | None = None
@@ -81,7 +81,7 @@ class _Record(msgspec.Struct, Generic[Found]):
 
 @dataclass(frozen=True)
 class PredictionFile:
-    detections: list[Detections]  # for each image of the split, in float64
+    found: Found  # in float64
     score_thr: float | None  # where the file says that it was cut, if that is above `scoring_thr`
     scoring_thr: float | None  # the threshold at which its model is scored
     lowest_score: float | None  # if the file names no threshold, and evidently lacks the low scores
@@ -94,9 +94,9 @@ def read_prediction_file(
     """An image that the file leaves out has no detections."""
     path, records = Path(path), {}
     if _is_map(path):
-        found_on_map = read_map(path, truth)
-        least = min((float(each.scores.min()) for each in found_on_map if len(each)), default=1)
-        return PredictionFile(found_on_map, None, None, least if CUT_ABOVE < least < 1 else None, 0)
+        found = Found.of(read_map(path, truth))
+        least = float(found.scores.min(initial=1))
+        return PredictionFile(found, None, None, least if CUT_ABOVE < least < 1 else None, 0)
     entries, place = _entries(path)
     if entries and isinstance(entries[0], _Record):
         chosen = _records_by_image(path, entries, place, truth)
@@ -111,22 +111,19 @@ def read_prediction_file(
         image_of = images_of(path, rows, truth)
     images, labels = image_of[rows.images], labels_of(path, rows, truth, image_of, all_classes)[rows.classes]
 
-    kept = np.flatnonzero(labels != ABSENT)
-    order, counts = kept[np.argsort(images[kept], kind="stable")], np.bincount(images[kept], minlength=len(truth))
-    columns = (torch.from_numpy(each[order]).split(counts.tolist()) for each in (rows.boxes, rows.scores, labels))
-    theirs = map(rows.fields.take, np.split(order, counts.cumsum()[:-1]))
-    detections = [Detections(*own) for own in zip(*columns, theirs, strict=False)]
-
-    for image, record in records.items():
-        if record.scoring_cap is not None:  # a prediction keeps every box, where `tbx test` scores the best ones
-            found, cap = detections[image], max(int(record.scoring_cap), int(truth.counts.max()))
-            detections[image] = found[found.scores.argsort(descending=True, stable=True)[:cap]]
+    found = Found(images, rows.boxes, rows.scores, labels, rows.fields)
+    found = found.take(np.flatnonzero(labels != ABSENT)) if ABSENT in labels else found
+    # A prediction keeps every box, where `tbx test` scores the best ones.
+    if stated_caps := {image: each.scoring_cap for image, each in records.items() if each.scoring_cap is not None}:
+        caps = np.full(len(truth), np.inf)
+        caps[list(stated_caps)] = np.trunc(list(stated_caps.values())).clip(truth.counts.max())
+        found = found.best_in_each(caps)
     stated = [record.thresholds for record in records.values()]
     cut_at, scored_at = max((pair for pair in stated if pair and pair[0] > pair[1]), default=(None, None))
     lowest = float(rows.scores.min(initial=1))
     evident = CUT_ABOVE < lowest < 1 and not (stated and all(stated))
     missing = len(truth) - len(records) if records else 0
-    return PredictionFile(detections, cut_at, scored_at, lowest if evident else None, missing)
+    return PredictionFile(found, cut_at, scored_at, lowest if evident else None, missing)
 
 
 def _is_map(path: Path) -> bool:
@@ -193,7 +190,10 @@ def _entries(path: Path) -> tuple[list[Any], Place]:
 
 def _keys(results: Sequence[_Result], id_key: str, name_key: str, place: Place) -> tuple[list[Key], np.ndarray]:
     """The distinct images or classes, and which of them each result has."""
-    pairs, codes = coded(map(attrgetter(id_key, name_key), results))
+    (ids, codes), names = coded(map(attrgetter(id_key), results)), set(map(attrgetter(name_key), results))
+    pairs = [(id_, None) for id_ in ids]
+    if names != {None}:
+        pairs, codes = coded(map(attrgetter(id_key, name_key), results))
     keys, merged = coded(Key(_text(id_), _text(name)) for id_, name in pairs)
     if (None, None) in keys:
         first = int(np.argmax(merged[codes] == keys.index((None, None))))

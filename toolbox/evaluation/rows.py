@@ -7,9 +7,9 @@ from itertools import count
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 
 from toolbox.data.annotations import Annotations
+from toolbox.deferred import torch
 from toolbox.evaluation.pairs import LOWEST_IOU
 from toolbox.structures import ROTATED, Fields
 

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from toolbox import ops
 from toolbox.data.annotations import Annotations
 from toolbox.errors import InputError, first_few
-from toolbox.ops import canonical_rbox
 from toolbox.storage import Location, Outputs
 from toolbox.structures import ROTATED, BoxType, Detections
 
@@ -27,7 +27,7 @@ def detection_rows(detections: Detections, classes: Sequence[str]) -> list[dict[
         "score": [round(score, 6) for score in detections.scores.tolist()],
     }
     if detections.box_type is ROTATED:
-        boxes = canonical_rbox(boxes)
+        boxes = ops.canonical_rbox(boxes)
         # Six decimals round pi / 2 down, so the angle stays in range. Three, four or five would not.
         columns["rbox"] = np.hstack([boxes[:, :4].numpy().round(3), boxes[:, 4:].numpy().round(6)]).tolist()
         columns["polygon"] = ROTATED.corners(boxes).flatten(1).numpy().round(3).tolist()

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
-import torch
 
 from toolbox.data.loading.collate import collate_images, padded_size
 from toolbox.data.loading.sampler import same_size_batches
 from toolbox.data.sample import Sample
 from toolbox.data.seeding import Draw
 from toolbox.data.transforms import Pipeline
+from toolbox.deferred import torch
 from toolbox.structures import Batch
 
 T = TypeVar("T")
@@ -43,27 +43,30 @@ class Inference:
     def __call__(self, images: Iterable[np.ndarray], **options: Any) -> list[Any]:
         return [answer for _, answer in self.stream(images, lambda image: image, **options)]
 
-    def stream(self, items: Iterable[T], pixels: Callable[[T], np.ndarray], **options: Any) -> Iterator[tuple[T, Any]]:
+    def stream(
+        self, items: Iterable[T], pixels: Callable[[T], np.ndarray | Sample], **options: Any
+    ) -> Iterator[tuple[T, Any]]:
         """Each item with the answer for its `pixels`, in order. It reads no further ahead than one batch."""
         waiting: list[T] = []
-        images: list[np.ndarray] = []
+        images: list[Sample] = []
         for item in items:
             waiting.append(item)
-            images.append(pixels(item))
-            if len(waiting) == self.batch_size or images[-1].nbytes > BATCHED_BYTES:
+            images.append(image if isinstance(image := pixels(item), Sample) else Sample.unlabelled(image))
+            del image  # or it would outlive its batch
+            if len(waiting) == self.batch_size or images[-1].image.nbytes > BATCHED_BYTES:
                 answers, images = self._answers(images, options), []
                 yield from zip(waiting, answers, strict=True)
                 waiting = []
         yield from zip(waiting, self._answers(images, options), strict=True)
 
-    @torch.inference_mode()
-    def _answers(self, images: Sequence[np.ndarray], options: dict[str, Any]) -> list[Any]:
+    def _answers(self, images: Sequence[Sample], options: dict[str, Any]) -> list[Any]:
         backend = copy.copy(self.backend)  # it shares the weights, and other threads keep their own options
         backend.prediction_options = options
-        samples = [self.pipeline(Sample.unlabelled(image), Draw(0)) for image in images]
+        samples = [self.pipeline(image, Draw(0)) for image in images]
         sizes = [padded_size([sample.size], self.backend.size_divisor) for sample in samples]
         answers: dict[int, Any] = {}
         for members in same_size_batches(sizes, self.batch_size):
             batch = collate_images([samples[index] for index in members], sizes[members[0]])
-            answers.update(zip(members, backend.predict(batch), strict=True))
+            with torch.inference_mode():
+                answers.update(zip(members, backend.predict(batch), strict=True))
         return [answers[index] for index in range(len(images))]

@@ -12,9 +12,10 @@ from toolbox.data.facts import Facts, scale_in
 from toolbox.data.io.scenes import Scene
 from toolbox.data.straightening import least_turned, picture_of
 from toolbox.errors import InputError
-from toolbox.inference.images import Inference
+from toolbox.inference.ahead import taken_ahead
+from toolbox.inference.images import BATCHED_BYTES, Inference
 from toolbox.inference.results import Result
-from toolbox.inference.sources import Images, Origin, decode
+from toolbox.inference.sources import Images, Origin, are_files, decode
 
 KEPT_BYTES = 2**28
 """Results keep their pixels for drawing. Beyond so many in one call, each does only until the next is asked for."""
@@ -62,7 +63,11 @@ class Predictor:
         problems: list[InputError] = []
 
         def readable() -> Iterator[Origin]:
-            for item in decode(images, self.levels):
+            items: Any = decode(images, self.levels, self.shrinking(tile))
+            if are_files(images):
+                batch = self.loaded.inference.batch_size
+                items = taken_ahead(items, batch, BATCHED_BYTES, lambda item: getattr(item, "held_bytes", 0))
+            for item in items:
                 if isinstance(item := self._checked(item, tile), Origin):
                     yield item
                 elif on_error:
@@ -79,9 +84,13 @@ class Predictor:
         if problems:
             raise problems[0]
 
+    def shrinking(self, tile: Any) -> Callable[[tuple[int, int]], int] | None:
+        """By how much a JPEG of a size may be decoded smaller, for `results` that use `Origin.for_pipeline`."""
+        return None
+
     def check_input(self, origin: Origin, tile: Any) -> None:
         """Raises `InputError` for an image that cannot be predicted, which need not stop the others."""
-        if isinstance(image := origin.open(), Scene):
+        if isinstance(image := origin.pixels, Scene):
             image.check_whole()
 
     def _checked(self, item: Origin | InputError, tile: Any) -> Origin | InputError:

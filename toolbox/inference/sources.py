@@ -4,7 +4,7 @@ import glob
 import logging
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -16,9 +16,10 @@ from toolbox import storage
 from toolbox.data.io.bands import as_picture
 from toolbox.data.io.folders import walk
 from toolbox.data.io.georeference import Georeference
-from toolbox.data.io.images import IMAGE_SUFFIXES, Scale, read_image
+from toolbox.data.io.images import IMAGE_SUFFIXES, Scale, read_image, read_shrunk
 from toolbox.data.io.scenes import LARGE, Scene, open_image
 from toolbox.data.io.video import VIDEO_SUFFIXES, Video
+from toolbox.data.sample import Sample, Size
 from toolbox.errors import InputError, ToolboxError
 
 logger = logging.getLogger(__name__)
@@ -39,11 +40,12 @@ class Origin:
     levels: Scale | None = None
     frame: int | None = None  # from 0, in a video
     rate: float = 0.0  # that video's frames a second
+    small: Sample | None = field(default=None, repr=False)  # in place of the pixels, of a large JPEG
     size: tuple[int, int] = field(init=False)  # width, height
     georeference: Georeference | None = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
-        height, width = self.open().shape[:2]
+        height, width = self.small.original_size[::-1] if self.small else self.open().shape[:2]
         self.size, self.georeference = (width, height), getattr(self.pixels, "georeference", None)
 
     @property
@@ -64,6 +66,13 @@ class Origin:
     def read(self, levels: Scale | None = None) -> np.ndarray:
         return np.asarray(self.open(levels))
 
+    def for_pipeline(self) -> Sample | np.ndarray:
+        return self.small or self.read()
+
+    @property
+    def held_bytes(self) -> int:
+        return getattr(self.small.image if self.small else self.pixels, "nbytes", 0)
+
     def picture(self) -> np.ndarray:
         """RGB. That of a large raster is smaller than the image."""
         image = self.open()
@@ -73,11 +82,16 @@ class Origin:
 
     def forget(self) -> None:
         """Free the pixels. They can be read again."""
-        self.pixels = None
+        self.pixels = self.small = None
 
 
-def decode(images: Images, levels: Scale | None) -> Iterator[Origin | InputError]:
-    """Each image and each frame in turn. What cannot be read gives its error, after the frames before the damage."""
+def decode(
+    images: Images, levels: Scale | None, shrinking: Callable[[Size], int] | None = None
+) -> Generator[Origin | InputError, None, None]:
+    """Each image and each frame in turn. What cannot be read gives its error, after the frames before the damage.
+
+    `shrinking` says by how much a JPEG of a size may be decoded smaller.
+    """
     is_single = isinstance(images, str | os.PathLike | Image.Image) or getattr(images, "ndim", 4) < 4
     given: Any = [images] if is_single or not isinstance(images, Iterable) else images
     for source in given:
@@ -93,9 +107,19 @@ def decode(images: Images, levels: Scale | None) -> Iterator[Origin | InputError
                         yield Origin(frame, read_image(frame, levels), file, None, levels, number, video.rate)
                 else:
                     own = source if not file or file == os.fspath(source) else file
-                    yield Origin(own, open_image(local or own, levels), file, local, levels)
+                    if file and shrinking and (small := read_shrunk(local or file, shrinking)):
+                        yield Origin(own, None, file, local, levels, small=Sample.unlabelled(small[0]).shrunk(small[1]))
+                    else:
+                        yield Origin(own, open_image(local or own, levels), file, local, levels)
             except InputError as error:
                 yield InputError(str(error).replace(str(local), file)) if local else error
+
+
+def are_files(images: Images) -> bool:
+    """Anything else is the caller's, who may not expect it to be read early or by another thread."""
+    return all(
+        isinstance(each, str | os.PathLike) for each in (images if isinstance(images, list | tuple) else [images])
+    )
 
 
 def in_order_of_numbers(frames: Images) -> Images:

@@ -6,18 +6,22 @@ from contextlib import closing
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-import torch
-from mmengine.dist import get_rank, get_world_size
-
 from toolbox.data.dataset import Dataset
 from toolbox.data.loading.loader import TestBatches, Workers
+from toolbox.deferred import torch
 from toolbox.errors import ToolboxError
 from toolbox.inference.images import Backend
-from toolbox.models import Model
 from toolbox.structures import Batch
 
 Step = Callable[[Any], tuple[list[Any], dict[str, float]]]
 """From a batch to its predictions and losses."""
+
+
+def own_share(count: int) -> range:
+    """The numbers below `count` that fall to this process."""
+    group = torch.distributed
+    in_group = group.is_available() and group.is_initialized()
+    return range(group.get_rank(), count, group.get_world_size()) if in_group else range(count)
 
 
 class Sweep(ABC):
@@ -41,8 +45,8 @@ class InBatches(Sweep):
 
     def batches(self, model: Backend) -> Generator[tuple[list[int], Batch], None, None]:
         batches = TestBatches(self.dataset, self.batch_size, model.size_divisor)
-        numbers = range(get_rank(), len(batches), get_world_size())
-        weights = model.parameters() if isinstance(model, Model) else iter(())
+        numbers = own_share(len(batches))
+        weights = model.parameters() if isinstance(model, torch.nn.Module) else iter(())
         with closing(self.workers.load(batches, numbers, next(weights, torch.empty(0)).device)) as loaded:
             for number, batch in zip(numbers, loaded, strict=True):
                 if isinstance(batch, ToolboxError):

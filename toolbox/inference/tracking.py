@@ -6,10 +6,10 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
-import torch
 
+from toolbox import ops
+from toolbox.deferred import torch
 from toolbox.errors import InputError
-from toolbox.ops import canonical_rbox
 from toolbox.structures import ROTATED, Detections, Fields
 
 START = 0.6  # the score that starts a track, where no model has a threshold
@@ -94,7 +94,7 @@ class Tracker:
 
     def follow(self, found: Detections) -> tuple[list[int], list[int]]:
         """The positions of the detections that are tracked, and their ids."""
-        boxes = (canonical_rbox if found.box_type is ROTATED else ROTATED.convert)(found.boxes.double()).numpy()
+        boxes = (ops.canonical_rbox if found.box_type is ROTATED else ROTATED.convert)(found.boxes.double()).numpy()
         scores, labels = found.scores.numpy(), found.labels.numpy()
         for track in self._tracks:
             track.advance()

@@ -1,24 +1,26 @@
 """What the engine asks of a model, whatever its task."""
 
-from abc import abstractmethod
+from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from mmengine.model import BaseModel
 from torch import Tensor, nn
 
 from toolbox.errors import InputError
 from toolbox.models.first_layers import FirstLayers
+from toolbox.models.preprocessor import ImagePreprocessor
 from toolbox.registry import MODELS
 from toolbox.structures import Batch
 
 
-class Model(BaseModel):
-    """An mmengine model with `forward(inputs, targets, mode="loss" | "predict" | "tensor")`.
+class Model(nn.Module, ABC):
+    """A model in mmengine's manner, with `forward(inputs, targets, mode="loss" | "predict" | "tensor")`.
 
     `data_preprocessor(batch)` makes `inputs` and `targets`. In "loss" mode the result is a dict of
     scalars, and those whose names contain "loss" are summed and minimised.
+
+    It is no `mmengine.model.BaseModel`, whose import would double the time in which a prediction starts.
     """
 
     task: str = "detection"
@@ -40,6 +42,23 @@ class Model(BaseModel):
 
     first_layers: FirstLayers | None = None
     """Set if its images have other than one band or three."""
+
+    def __init__(self, data_preprocessor: nn.Module | None = None) -> None:
+        super().__init__()
+        self.data_preprocessor: Any = data_preprocessor or ImagePreprocessor()
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any: ...
+
+    def parse_losses(self, losses: Mapping[str, Tensor | Sequence[Tensor]]) -> tuple[Tensor, dict[str, Tensor]]:
+        """What is minimised, and each term's mean after it, as "loss". A list counts as the sum of its means."""
+        terms: dict[str, Any] = {
+            name: value.mean() if isinstance(value, Tensor) else sum(part.mean() for part in value)
+            for name, value in losses.items()
+        }
+        total: Any = sum(value for name, value in terms.items() if "loss" in name)
+        return total, {"loss": total} | terms
 
     def init_weights(self) -> None:
         """Load pretrained weights. Only a fresh run calls this, so opening a checkpoint downloads nothing."""

@@ -5,8 +5,7 @@ from dataclasses import replace
 from typing import Any, Literal
 
 import torch
-from mmengine.model import BaseDataPreprocessor
-from torch import Tensor
+from torch import Tensor, nn
 
 from toolbox.arguments import require
 from toolbox.structures import Batch
@@ -14,7 +13,7 @@ from toolbox.structures import Batch
 IMAGENET = (123.675, 116.28, 103.53), (58.395, 57.12, 57.375)
 
 
-class ImagePreprocessor(BaseDataPreprocessor):
+class ImagePreprocessor(nn.Module):
     """Normalises RGB values from 0 to 255, by default as the backbone asks or else as for ImageNet.
 
     Padding comes out as zero.

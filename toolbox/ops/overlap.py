@@ -1,11 +1,13 @@
 """Intersection over union."""
 
-import torch
 from torch import Tensor
 
 from toolbox.ops import backends
 from toolbox.ops.backends import portable
 from toolbox.ops.inputs import check_one_device, check_shape, working_dtype
+from toolbox.ops.opaque import operator
+
+FEW_PAIRS = 4096  # which are not worth the import of numba
 
 
 def box_iou(a: Tensor, b: Tensor, aligned: bool = False) -> Tensor:
@@ -31,25 +33,22 @@ def box_iou_rotated(a: Tensor, b: Tensor, aligned: bool = False) -> Tensor:
     return _pairwise_rotated_iou(a.detach(), b.detach())
 
 
-# As a registered operator, a kernel is one opaque step to torch.compile and to fake tensors.
-@torch.library.custom_op("toolbox::pairwise_rotated_iou", mutates_args=())
+def _table(a: Tensor, b: Tensor) -> Tensor:
+    return a.new_empty(a.shape[0], b.shape[0])
+
+
+@operator(fake=_table)
 def _pairwise_rotated_iou(a: Tensor, b: Tensor) -> Tensor:
     return backends.select(a.device).pairwise_rotated_iou(a, b)
 
 
-@torch.library.custom_op("toolbox::pairwise_horizontal_iou", mutates_args=())
+@operator(fake=_table)
 def _pairwise_horizontal_iou(a: Tensor, b: Tensor) -> Tensor:
-    if not a.is_cpu:
+    if not a.is_cpu or len(a) * len(b) <= FEW_PAIRS:
         return portable.all_pairs(portable.horizontal_iou, a, b)
     from toolbox.ops.backends.cpu.horizontal import pairwise_horizontal_iou
 
     return pairwise_horizontal_iou(a, b)
-
-
-@_pairwise_horizontal_iou.register_fake
-@_pairwise_rotated_iou.register_fake
-def _(a: Tensor, b: Tensor) -> Tensor:
-    return a.new_empty(a.shape[0], b.shape[0])
 
 
 def _checked_pair(a: Tensor, b: Tensor, columns: int, aligned: bool) -> tuple[Tensor, Tensor]:

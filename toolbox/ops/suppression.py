@@ -2,11 +2,16 @@
 
 from collections.abc import Callable
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from toolbox.ops import backends
+from toolbox.ops.backends import portable
 from toolbox.ops.inputs import check_one_device, check_shape, working_dtype
+from toolbox.ops.opaque import operator
+
+FEW_BOXES = 256  # which are not worth the seconds that torchvision takes to import
 
 
 def nms(boxes: Tensor, scores: Tensor, iou_threshold: float, labels: Tensor | None = None) -> Tensor:
@@ -62,14 +67,21 @@ def _suppress(
     return ranking.masked_select(kept.scatter(0, by_label, kept))
 
 
-@torch.library.custom_op("toolbox::rotated_survivors", mutates_args=())
+def _mask(boxes: Tensor, class_sizes: list[int], threshold: float) -> Tensor:
+    return boxes.new_empty(boxes.shape[0], dtype=torch.bool)
+
+
+@operator(fake=_mask)
 def _rotated_survivors(boxes: Tensor, class_sizes: list[int], threshold: float) -> Tensor:
     return backends.select(boxes.device).rotated_survivors(boxes, class_sizes, threshold)
 
 
-@torch.library.custom_op("toolbox::horizontal_survivors", mutates_args=())
+@operator(fake=_mask)
 def _horizontal_survivors(boxes: Tensor, class_sizes: list[int], threshold: float) -> Tensor:
-    # Importing torchvision takes over a second, which users of the other operators need not pay.
+    if len(boxes) <= FEW_BOXES:
+        runs = np.repeat(np.arange(len(class_sizes)), class_sizes)
+        covers = portable.horizontal_iou(boxes.unsqueeze(1), boxes).cpu().double().numpy() > threshold
+        return torch.from_numpy(portable.uncovered(covers & (runs[:, None] == runs))).to(boxes.device)
     import torchvision
 
     kept = boxes.new_zeros(len(boxes), dtype=torch.bool)
@@ -78,9 +90,3 @@ def _horizontal_survivors(boxes: Tensor, class_sizes: list[int], threshold: floa
     for run, rank, mask in zip(*(part.split(class_sizes) for part in (boxes, ranks, kept)), strict=True):
         mask[torchvision.ops.nms(run, rank, threshold)] = True
     return kept
-
-
-@_rotated_survivors.register_fake
-@_horizontal_survivors.register_fake
-def _(boxes: Tensor, class_sizes: list[int], threshold: float) -> Tensor:
-    return boxes.new_empty(boxes.shape[0], dtype=torch.bool)

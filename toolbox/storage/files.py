@@ -7,6 +7,7 @@ import re
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -127,7 +128,13 @@ def read_bytes(location: Location) -> bytes:
 def sha256(location: Location) -> str:
     if is_url(location):
         return hashlib.sha256(read_bytes(location)).hexdigest()
-    with open(location, "rb") as file:
+    status = os.stat(location)
+    return _file_sha256(os.path.abspath(location), status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+
+
+@lru_cache(16)
+def _file_sha256(path: str, *version: int) -> str:
+    with open(path, "rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 

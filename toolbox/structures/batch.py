@@ -4,8 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Generic, Protocol, Self, TypeVar
 
-import torch
-from torch import Tensor
+from toolbox.deferred import Device, Tensor, torch
 
 
 class BatchTargets(Protocol):
@@ -18,7 +17,7 @@ class BatchTargets(Protocol):
 T = TypeVar("T", bound=BatchTargets | None)
 
 
-def sent_to(device: torch.device | str, values: Tensor) -> Tensor:
+def sent_to(device: Device, values: Tensor) -> Tensor:
     """Without waiting, where that is safe. MPS would read the host's tensor later, when it may have been freed."""
     return values.to(device, non_blocking=torch.device(device).type == "cuda")
 
@@ -34,14 +33,14 @@ class Batch(Generic[T]):
     def __len__(self) -> int:
         return len(self.original_sizes)
 
-    def to(self, device: torch.device | str) -> "Batch":
+    def to(self, device: Device) -> "Batch":
         return self._map(lambda values: sent_to(device, values))
 
     def pin_memory(self) -> "Batch":
-        return self._map(Tensor.pin_memory)
+        return self._map(torch.Tensor.pin_memory)
 
     def share_memory(self) -> None:
-        self._map(Tensor.share_memory_).matrices.share_memory_()
+        self._map(torch.Tensor.share_memory_).matrices.share_memory_()
 
     def _map(self, function: Callable[[Tensor], Tensor]) -> "Batch":
         targets: Any = None if self.targets is None else self.targets.map(function)

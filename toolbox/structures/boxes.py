@@ -2,10 +2,8 @@
 
 from abc import ABC, abstractmethod
 
-import torch
-from torch import Tensor
-
 from toolbox import ops
+from toolbox.deferred import Tensor, torch
 from toolbox.errors import did_you_mean
 
 

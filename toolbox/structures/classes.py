@@ -4,7 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from torch import Tensor
+
+from toolbox.deferred import Tensor
+from toolbox.structures.batch import Batch
 
 
 @dataclass(frozen=True)
@@ -31,3 +33,10 @@ class Classification:
     @property
     def score(self) -> float:
         return float(self.probabilities.max())
+
+
+def as_classifications(probabilities: Tensor, activations: Tensor, batch: Batch) -> list[Classification]:
+    (height, width), (rows, columns) = batch.inputs.shape[1:3], activations.shape[1:]
+    to_cells = np.diag([columns / width, rows / height, 1]) @ batch.matrices.numpy()
+    arrays = (values.detach().cpu().numpy() for values in (probabilities, activations))
+    return [Classification(*fields) for fields in zip(*arrays, to_cells, strict=True)]

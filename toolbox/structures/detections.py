@@ -3,9 +3,8 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
-import torch
-from torch import Tensor
-
+from toolbox.deferred import Device, Tensor, torch
+from toolbox.structures.batch import Batch
 from toolbox.structures.boxes import BoxType, box_type_of
 from toolbox.structures.fields import Fields
 
@@ -36,7 +35,7 @@ class Detections:
         rows = self.boxes[index], self.scores[index], self.labels[index]
         return Detections(*rows, self.fields.take(index), self.branches)
 
-    def to(self, device: torch.device | str) -> "Detections":
+    def to(self, device: Device) -> "Detections":
         rows = self.boxes.to(device), self.scores.to(device), self.labels.to(device)
         return Detections(*rows, self.fields.to(device), self.branches)._with_branches(lambda branch: branch.to(device))
 
@@ -85,3 +84,10 @@ class Detections:
 
     def _with_branches(self, function: Callable[["Detections"], "Detections"]) -> "Detections":
         return replace(self, branches={name: function(branch) for name, branch in self.branches.items()})
+
+
+def in_original_pixels(found: Sequence[Detections], batch: Batch) -> list[Detections]:
+    return [
+        detections.to("cpu").transformed(matrix.inverse(), size)
+        for detections, matrix, size in zip(found, batch.matrices, batch.original_sizes, strict=True)
+    ]

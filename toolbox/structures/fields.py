@@ -6,9 +6,8 @@ from typing import Any, ClassVar, NoReturn, Self
 
 import cv2
 import numpy as np
-import torch
-from torch import Tensor
 
+from toolbox.deferred import Device, Tensor, torch
 from toolbox.errors import InputError
 from toolbox.registry import FIELDS
 
@@ -42,7 +41,7 @@ class Field:
         other.values = values
         return other
 
-    def to(self, device: torch.device | str) -> Self:
+    def to(self, device: Device) -> Self:
         return self.like(self.values.to(device))
 
     @classmethod
@@ -146,7 +145,7 @@ class Fields(dict[str, Any]):
 
     def __init__(self, fields: Mapping[str, Field | Tensor] | None = None) -> None:
         for name, value in (fields or {}).items():
-            kind = FIELDS.get(name) if isinstance(value, Tensor) else None
+            kind = None if isinstance(value, Field) else FIELDS.get(name)
             self[name] = kind(value) if kind else value
 
     @staticmethod
@@ -162,7 +161,7 @@ class Fields(dict[str, Any]):
     def take(self, index: Any) -> "Fields":
         return self._each(lambda field: field[index])
 
-    def to(self, device: torch.device | str) -> "Fields":
+    def to(self, device: Device) -> "Fields":
         return self._each(lambda field: field.to(device))
 
     def transformed(self, matrix: Tensor | np.ndarray, size: tuple[int, int]) -> "Fields":
@@ -229,7 +228,7 @@ def field_names(on_request: bool) -> list[str]:
 
 
 def _cat(parts: Sequence[Any]) -> Field | Tensor:
-    return torch.cat(list(parts)) if isinstance(parts[0], Tensor) else parts[0].cat(parts)
+    return parts[0].cat(parts) if isinstance(parts[0], Field) else torch.cat(list(parts))
 
 
 def _mean(errors: Tensor) -> float | None:

@@ -6,9 +6,8 @@ from typing import Any, Self
 
 import cv2
 import numpy as np
-import torch
-from torch import Tensor
 
+from toolbox.deferred import Tensor, torch
 from toolbox.errors import first_few
 from toolbox.registry import FIELDS
 from toolbox.structures.fields import Colour, Points

@@ -6,9 +6,8 @@ from typing import Any, Self
 
 import cv2
 import numpy as np
-import torch
-from torch import Tensor
 
+from toolbox.deferred import Device, Tensor, torch
 from toolbox.registry import FIELDS
 from toolbox.structures.boxes import box_type_of
 from toolbox.structures.fields import Colour, Field
@@ -35,9 +34,9 @@ class Masks(Field):
         self.values = _objects(values)
 
     def __getitem__(self, index: Any) -> Self:
-        return self.like(self.values[index.cpu().numpy() if isinstance(index, Tensor) else index])
+        return self.like(self.values[index.cpu().numpy() if hasattr(index, "cpu") else index])
 
-    def to(self, device: torch.device | str) -> Self:
+    def to(self, device: Device) -> Self:
         return self
 
     @classmethod

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from torch import Tensor
+from toolbox.deferred import Tensor
 
 
 @dataclass(frozen=True)

@@ -3,9 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-import torch
-from torch import Tensor
-
+from toolbox.deferred import Device, Tensor, torch
 from toolbox.structures.boxes import BoxType, box_type_of
 from toolbox.structures.fields import LabelledFields
 
@@ -63,5 +61,5 @@ class Targets:
     def as_type(self, box_type: BoxType) -> "Targets":
         return replace(self, boxes=box_type.convert(self.boxes))
 
-    def to(self, device: torch.device | str) -> "Targets":
+    def to(self, device: Device) -> "Targets":
         return self.map(lambda values: values.to(device))

@@ -4,8 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
-import torch
-from torch import Tensor
+from toolbox.deferred import Tensor, torch
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any, ClassVar, Protocol
 
 import numpy as np
-from torch import Tensor
 
 from toolbox import storage
 from toolbox.arguments import Spec
@@ -16,6 +15,7 @@ from toolbox.data.checks.findings import Findings
 from toolbox.data.dataset import Dataset
 from toolbox.data.facts import Facts
 from toolbox.data.transforms import Pipeline
+from toolbox.deferred import Tensor
 from toolbox.errors import InputError
 from toolbox.inference.images import Inference
 from toolbox.inference.predictor import Predictor

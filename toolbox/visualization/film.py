@@ -5,10 +5,10 @@ from contextlib import contextmanager, suppress
 from fractions import Fraction
 from pathlib import Path
 
-import av
 import cv2
 import numpy as np
 
+from toolbox.deferred import av
 from toolbox.errors import ToolboxError, one_line
 
 # MPEG-4's limits
@@ -37,7 +37,7 @@ class Film:
                 self._file.close()
                 self._stream = None
 
-    def _start(self, width: int, height: int) -> av.VideoStream:
+    def _start(self, width: int, height: int) -> "av.VideoStream":
         self._file = av.open(str(self.path.absolute()), "w", format="mp4")
         rate = 1 / Fraction(1 / self.rate).limit_denominator(_MOST_TICKS)
         stream = self._stream = self._file.add_stream("mpeg4", rate, options={"qmin": "3", "qmax": "3"})

@@ -57,7 +57,8 @@ def side_by_side(left: np.ndarray, right: np.ndarray) -> np.ndarray:
 def save_picture(path: str | Path, picture: np.ndarray) -> None:
     """Write in the format that the suffix names, and make the folder if need be."""
     path, (height, width) = Path(path), picture.shape[:2]
-    kind = Image.registered_extensions().get(path.suffix.lower())
+    Image.preinit()  # the usual formats, since importing all of them takes longer than saving
+    kind = Image.EXTENSION.get(path.suffix.lower()) or Image.registered_extensions().get(path.suffix.lower())
     if kind not in Image.SAVE:
         raise InputError(f"{path}: the suffix names no picture format. Use .jpg or .png.")
     if kind == "JPEG" and max(width, height) > LONGEST_JPEG_SIDE:

@@ -13,7 +13,8 @@ from torchvision.ops import box_convert
 
 from toolbox.apis.loading import restore_model
 from toolbox.apis.pretrained import read_any_checkpoint
-from toolbox.engine.hardware import Environment, keep_freed_memory
+from toolbox.engine.hardware import Environment
+from toolbox.memory import keep_freed_memory
 from toolbox.structures import Targets
 
 HGNET_B0 = {

@@ -9,7 +9,7 @@ import rasterio
 
 from toolbox.data.io.scenes import fit_bands, open_image
 from toolbox.data.tiling import Tiling
-from toolbox.engine.hardware import keep_freed_memory
+from toolbox.memory import keep_freed_memory
 
 
 def main():

@@ -60,7 +60,8 @@ def test_photographs_get_the_transformer_unless_speed_is_preferred_or_its_tokens
 
     assert [backbone(PHOTOS), backbone(SCENES), backbone(RADAR)] == ["DINOv2", "ResNet", "ResNet"]
     assert backbone(PHOTOS, seconds=30) == "DINOv2"
-    assert backbone(PHOTOS, prefer="speed") == backbone(replace(PHOTOS, images=10**5)) == "ResNet"
+    assert backbone(PHOTOS, prefer="speed") == "MobileNetV4"
+    assert backbone(replace(PHOTOS, images=10**5)) == "ResNet"
     assert fitted(PHOTOS)["model"]["backbone"]["frozen"]
     assert not fitted(PHOTOS, on_cpu=False, gflops=50_000)["model"]["backbone"]["frozen"]
 

@@ -8,14 +8,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from toolbox.arguments import with_places
 from toolbox.config import load_config
 from toolbox.convert.hub import files, names, settings
 from toolbox.convert.imported import Imported
 from toolbox.convert.mmdet.class_names import COCO
 from toolbox.data.limits import MAX_CLASSES
-from toolbox.engine.builder import Builder
 from toolbox.engine.weights import misfits
 from toolbox.errors import InputError, first_few, one_line
+from toolbox.models.base import build_model
 from toolbox.storage import Location
 
 NO_CLASS = "N/A"  # the gaps in COCO's numbers
@@ -53,7 +54,7 @@ def import_from_hub(source: Location) -> Imported:
         classes, ids = list(as_in_coco), [number for number in range(1, 91) if number not in COCO_GAPS]
     config = load_config(recipe, keys | {"train_dataloader.dataset.data_root": None})
     with torch.random.fork_rng(devices=[]):
-        model = Builder(config).model({"classes": classes})
+        model = build_model(with_places(config)["model"], {"classes": classes})
     own, weights = model.state_dict(), names.renamed(tensors, kind)
     weights = _with_tied_layers(weights, own) | {name: own[name] for name in own if name.endswith("batches_tracked")}
     weights = _with_rows(weights, model.per_class_weights(), rows, sorted(labels), source)

@@ -1,6 +1,5 @@
 """The images of all splits: those that are missing or damaged, and those that leak from one split to another."""
 
-import hashlib
 import os
 import re
 import threading
@@ -13,6 +12,7 @@ from itertools import chain, combinations
 from typing import NamedTuple
 
 import numpy as np
+from xxhash import xxh3_128
 
 from toolbox.data.checks.findings import Example, Findings
 from toolbox.data.io.image_files import ImageFileSource, blaming
@@ -58,14 +58,17 @@ def _decode(locate: Locate, path: str) -> Decoded | str:
             samples = deep_samples(locate(path))
             pixels = read_image(locate(path)) if samples is None else samples
             return Decoded(
-                size, repr(size).encode() + hashlib.sha256(pixels.data).digest(), pixels.shape[2], samples is not None
+                size,
+                repr(size).encode() + xxh3_128(np.ascontiguousarray(pixels).data).digest(),
+                pixels.shape[2],
+                samples is not None,
             )
     except InputError as error:
         return str(error)
 
 
 def _decode_raster(raster: Raster) -> Decoded:
-    digest, (width, height) = hashlib.sha256(), raster.size
+    digest, (width, height) = xxh3_128(), raster.size
     step = max(_LARGE // (width * len(raster.bands)), 1)
     with _one_large, blaming(raster.path):
         for top in range(0, height, step):

@@ -10,8 +10,6 @@ from pathlib import Path
 from typing import Self
 from xml.etree.ElementTree import Element
 
-import torch
-
 from toolbox.data.annotations import Annotations
 from toolbox.data.formats.cvat_frames import frame_files, image_files
 from toolbox.data.formats.cvat_shapes import add_shape, numbers_of, skeletons_in
@@ -22,6 +20,7 @@ from toolbox.data.formats.loose_points import LoosePoints
 from toolbox.data.formats.parsing import flag, name_from, number, peek, read_text
 from toolbox.data.formats.per_split import FilePerSplit
 from toolbox.data.limits import MAX_SPLIT_BYTES
+from toolbox.deferred import torch
 from toolbox.errors import InputError
 from toolbox.registry import FORMATS
 from toolbox.structures import Fields, Keypoints

@@ -1,12 +1,12 @@
 """XML and YAML as plain data. Entities, tags and aliases are refused, so nothing is expanded or run."""
 
 import re
+from itertools import chain
 from pathlib import Path
 from typing import Any
-from xml.etree.ElementTree import Element, ParseError, TreeBuilder
+from xml.etree.ElementTree import Element, ParseError, fromstring
 
 import yaml
-from defusedxml import DefusedXmlException, ElementTree
 
 from toolbox.data.formats.parsing import decode, number, read_bytes, read_text
 from toolbox.data.limits import MAX_IMAGE_LABEL_BYTES, MAX_SETTINGS_BYTES, check_nesting
@@ -16,36 +16,23 @@ from toolbox.errors import InputError, one_line
 _DECLARED_ENCODING = re.compile(rb"\s*<\?xml[^>]*encoding\s*=\s*[\"'](?!utf)([\w-]+)", re.IGNORECASE)
 
 
-class _ShallowTree(TreeBuilder):
-    """Stops at the limit of nesting, and leaves namespaces out of tags."""
-
-    def __init__(self, path: Path) -> None:
-        super().__init__()
-        self.path, self.depth = path, 0
-
-    def start(self, tag: Any, attributes: Any, /) -> Element:
-        self.depth += 1
-        check_nesting(self.depth, self.path)
-        return super().start(tag.rpartition("}")[2], attributes)
-
-    def end(self, tag: Any, /) -> Element:
-        self.depth -= 1
-        return super().end(tag.rpartition("}")[2])
-
-
 def read_xml(path: Path, root_tag: str, limit: int = MAX_IMAGE_LABEL_BYTES) -> Element:
     data = read_bytes(path, limit)
     declared = _DECLARED_ENCODING.match(data[:200])
     text = decode(data, path, declared[1].decode() if declared else None)
-    parser = ElementTree.XMLParser(target=_ShallowTree(path))
+    if "<!ENTITY" in text and "<!DOCTYPE" in text:
+        raise InputError(f"{path}: XML entities are not expanded. Remove the <!DOCTYPE>.")
     try:
         # Nothing may stand before a declaration. Blank lines go after it, so that the rest keep their numbers.
-        parser.feed(re.sub(r"\A(\s+)(<\?xml[^>]*>)", r"\2\1", text))
-        root: Element = parser.close()
-    except DefusedXmlException:
-        raise InputError(f"{path}: XML entities are not expanded. Remove the <!DOCTYPE>.") from None
+        root = fromstring(re.sub(r"\A(\s+)(<\?xml[^>]*>)", r"\2\1", text))
     except (ParseError, ValueError) as error:
         raise InputError(f"{path}: not valid XML: {one_line(error)}. Mend it or export it again.") from None
+    level, depth = [root], 0
+    while level:
+        check_nesting(depth := depth + 1, path)
+        level = list(chain.from_iterable(level))
+    for element in root.iter() if "xmlns" in text else ():
+        element.tag = element.tag.rpartition("}")[2]
     if root.tag != root_tag:
         raise InputError(f"{path}: starts with <{root.tag}>, not <{root_tag}>. Move it out of the labels.")
     return root

@@ -1,23 +1,38 @@
 """Decoded images, kept for as long as there is room."""
 
 import mmap
+import multiprocessing
+import os
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from toolbox.memory import memory_bytes
+
+MOST_UNASKED = 2**31  # bytes
+
+
+def _room() -> int:
+    """A share of the memory that will not be missed. Workers that are not forked take as much each."""
+    share = 8 if multiprocessing.get_all_start_methods()[0] == "fork" else 64
+    return min(memory_bytes() // share // int(os.environ.get("LOCAL_WORLD_SIZE", 1)), MOST_UNASKED)
+
 
 class PixelCache:
     """For images whose `sizes` [N, 2] are known. Each of the first has a fixed place in at most `limit` bytes.
 
+    Without a `limit`, all have one if they fit in a small share of the memory, and otherwise none.
     Forked workers share the buffer, and need no lock: two that fill one place write the same bytes.
     The images are RGB, or else `bands` of float32.
     """
 
-    def __init__(self, sizes: np.ndarray, limit: float, bands: int | None = None) -> None:
+    def __init__(self, sizes: np.ndarray, limit: float | None, bands: int | None = None) -> None:
         self.bands, self._dtype = bands, np.dtype(np.float32 if bands else np.uint8)
         # Each place starts with a byte that says whether it is filled.
         starts = np.concatenate([[0], np.cumsum(1 + (bands or 3) * self._dtype.itemsize * sizes.prod(1))])
+        if limit is None:
+            limit = starts[-1] if starts[-1] <= _room() else 0
         self.sizes, self._starts = sizes, starts[starts <= limit]
         # Anonymous memory is taken page by page as it is filled, and does not count against /dev/shm.
         self._buffer = np.frombuffer(mmap.mmap(-1, max(int(self._starts[-1]), 1)), np.uint8)

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from PIL import ExifTags, Image, ImageFile, TiffImagePlugin
+from PIL import ExifTags, Image, ImageFile, JpegImagePlugin, TiffImagePlugin
 
 from toolbox import storage
 from toolbox.data.io.bands import Bands
@@ -25,7 +25,8 @@ from toolbox.data.io.tiff import TiffHeader
 from toolbox.data.limits import MAX_RASTER_PIXELS, check_pixels
 from toolbox.errors import InputError
 
-_ALWAYS_8_BITS = (".jpg", ".jpeg", ".jfif", ".bmp", ".gif", ".webp", ".avif")
+_JPEG = (".jpg", ".jpeg", ".jfif")
+_ALWAYS_8_BITS = (*_JPEG, ".bmp", ".gif", ".webp", ".avif")
 # A dataset's scale comes from this many headers and deep images at most, and from fewer images if they are large.
 _HEADERS, _SURVEYS, _FEWEST_SURVEYS, _SURVEYED_PIXELS = 2048, 256, 8, 2**27
 _ONLY_GDAL = (".vrt", PART)
@@ -76,6 +77,22 @@ def read_image(source: ImageFileSource | Image.Image | np.ndarray, levels: Scale
         orientation, samples = orientation_left(image), decode(image, file)
         del image  # frees Pillow's copy before the next one is made
         return turn_pixels(_rgb(samples, levels), orientation)
+
+
+def read_shrunk(
+    path: str | os.PathLike[str], allowed: Callable[[tuple[int, int]], int]
+) -> tuple[np.ndarray, int] | None:
+    """A JPEG that its decoder has shrunk, and by what factor: that which is `allowed` for its size, if above 1."""
+    if not os.fspath(path).lower().endswith(_JPEG):
+        return None
+    with opened(path) as (image, _):
+        if not isinstance(image, JpegImagePlugin.JpegImageFile):
+            return None
+        (width, height), factor = image.size, allowed(turn_size(image.size, orientation_of(image)))
+        if factor == 1 or not image.draft(None, (width // factor, height // factor)):
+            return None
+        check_pixels(path, (width, height))
+        return read_image(image), factor
 
 
 def stored_samples(

@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Sequence
 
 import numpy as np
-import torch
 
 from toolbox.data.sample import Sample, Size
+from toolbox.deferred import torch
 from toolbox.structures import Batch, BatchTargets, BoxType, Targets
 
 

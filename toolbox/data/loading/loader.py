@@ -8,15 +8,14 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 import cv2
-import torch
-from torch.utils.data import DataLoader, get_worker_info
 
-from toolbox.arguments import require
+from toolbox.arguments import Spec, require
 from toolbox.data.dataset import Dataset
 from toolbox.data.loading.collate import padded_size
 from toolbox.data.loading.sampler import SampleStream, Share, same_size_batches
 from toolbox.data.seeding import Draw
-from toolbox.errors import ToolboxError
+from toolbox.deferred import torch
+from toolbox.errors import InputError, ToolboxError
 from toolbox.structures import Batch
 
 
@@ -33,12 +32,12 @@ class Workers:
         require(self.num_workers == "auto" or self.num_workers >= 0, "num_workers is 0 or more")
         require(self.prefetch_factor > 0, "prefetch_factor is above 0")
 
-    def load(self, source: Any, keys: Sequence[Any], device: torch.device) -> Generator[Any, None, None]:
+    def load(self, source: Any, keys: Sequence[Any], device: "torch.device") -> Generator[Any, None, None]:
         """Yields `source[key]` for each key, or the `ToolboxError` that it raised. Close it to end the workers."""
         count = min(self.count(device), len(keys))
         options = {"prefetch_factor": self.prefetch_factor, "multiprocessing_context": self.multiprocessing_context}
-        loader = DataLoader(
-            _ErrorsAsValues(source),
+        loader: Any = torch.utils.data.DataLoader(
+            _ErrorsAsValues(source),  # type: ignore[arg-type]
             batch_size=None,
             sampler=keys,
             collate_fn=_as_it_is,
@@ -56,17 +55,24 @@ class Workers:
         finally:
             # The workers ignore SIGTERM, so they cannot be left to the clean-up at exit.
             if workers:
-                batches._shutdown_workers()  # type: ignore[attr-defined]
+                batches._shutdown_workers()
             for worker in workers:
                 worker.kill()
 
-    def count(self, device: torch.device) -> int:
+    def count(self, device: "torch.device") -> int:
         if self.num_workers != "auto":
             return self.num_workers
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
         own = cores // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
         # On a CPU, workers take their cores from the network.
         return min(own // 2, 2) if device.type == "cpu" else min(max(own - 1, 1), 8)
+
+
+def val_batch_size(config: Spec) -> int:
+    batch_size = config["val_dataloader"].get("batch_size", 4)
+    if not isinstance(batch_size, int) or batch_size < 1:
+        raise InputError(f"val_dataloader.batch_size: expected a whole number above 0, got {batch_size!r}.")
+    return batch_size
 
 
 class TrainBatches:
@@ -108,7 +114,7 @@ def _draw(index: int) -> Draw:
     return Draw(index, position=index)
 
 
-class _ErrorsAsValues(torch.utils.data.Dataset[Any]):
+class _ErrorsAsValues:
     """torch would wrap an error from a worker in that worker's traceback."""
 
     def __init__(self, source: Any) -> None:
@@ -117,7 +123,7 @@ class _ErrorsAsValues(torch.utils.data.Dataset[Any]):
     def __getitem__(self, key: Any) -> Any:
         try:
             item = self.source[key]
-            if get_worker_info():
+            if torch.utils.data.get_worker_info():
                 _share(item if isinstance(item, list) else [item])
             return item
         except ToolboxError as error:

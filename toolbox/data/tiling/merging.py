@@ -10,10 +10,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
-import torch
 
 from toolbox.data.tiling.tile import Tile
 from toolbox.data.tiling.views import misfit, pair_costs
+from toolbox.deferred import torch
 from toolbox.structures import HORIZONTAL, ROTATED, Detections
 
 # The IoU of two views of a thin rotated box falls quickly with a small error in the angle.

@@ -5,10 +5,10 @@ from functools import partial
 
 import cv2
 import numpy as np
-import torch
 
 from toolbox.data.io.bands import by_threes
 from toolbox.data.io.scenes import Scene
+from toolbox.deferred import Tensor, torch
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Tile:
         return max(round((x2 - x1) * self.scale), 1), max(round((y2 - y1) * self.scale), 1)
 
     @property
-    def matrix(self) -> torch.Tensor:
+    def matrix(self) -> Tensor:
         """[3, 3]: from the tile's pixels to the large image's, exact although `size` is rounded."""
         (x1, y1, x2, y2), (width, height) = self.window, self.size
         rows = [[(x2 - x1) / width, 0, x1], [0, (y2 - y1) / height, y1], [0, 0, 1]]

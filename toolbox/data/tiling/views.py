@@ -4,8 +4,8 @@ Boxes and the `windows` of their tiles are in the pixels of the large image.
 """
 
 import numpy as np
-from torch import Tensor, from_numpy
 
+from toolbox.deferred import Tensor, torch
 from toolbox.structures import ROTATED, box_type_of
 
 MAX_MISFIT = 0.1
@@ -25,7 +25,7 @@ def pair_costs(boxes: Tensor, windows: np.ndarray, cut: np.ndarray, threshold: f
         return (iou / (1 + iou) * (box_type.areas(a) + box_type.areas(b))).numpy()
 
     low, high = windows[..., :2].max(1), windows[..., 2:].min(1)
-    common = box_type.from_centres(from_numpy(low + high) / 2, from_numpy(high - low))
+    common = box_type.from_centres(torch.from_numpy(low + high) / 2, torch.from_numpy(high - low))
     seen = intersection(boxes, common[:, None]).clip(min=1e-12)
     shared = intersection(boxes[:, 0], boxes[:, 1])
     plain_iou = shared / (box_type.areas(boxes).sum(1).numpy() - shared)

@@ -28,6 +28,10 @@ class Transform(ABC):
     @abstractmethod
     def __call__(self, sample: Sample, rng: np.random.Generator) -> Sample: ...
 
+    def before_slicing(self, sample: Sample, rng: np.random.Generator) -> Sample:
+        """As `__call__`, where a crop comes next, so that the image may leave its pixels until they are sliced."""
+        return self(sample, rng)
+
     def output_size(self, size: Size, rng: np.random.Generator) -> Size:
         """The size that `__call__` would give with the same `rng`. Batches are planned from it without pixels."""
         return size

@@ -15,20 +15,19 @@ from toolbox.structures import Fields
 
 
 class _Window(GeometricTransform):
-    """The part of an image that shows in a frame of `size` when its top-left corner is put at `corner`."""
+    """The part of an image that shows in a `frame` of pixels when its top-left corner is put at `corner`."""
 
-    def __init__(self, corner: Sequence[int], size: Size, pad_val: int) -> None:
-        self.corner, self.size, self.pad_val = corner, size, pad_val
+    def __init__(self, corner: Sequence[int], frame: np.ndarray) -> None:
+        self.corner, self.frame = corner, frame
 
     def geometry(self, size: Size, rng: np.random.Generator) -> tuple[np.ndarray, Size]:
-        return translation(*self.corner), self.size
+        return translation(*self.corner), (self.frame.shape[1], self.frame.shape[0])
 
-    def warp(self, image: np.ndarray, matrix: np.ndarray, size: Size) -> np.ndarray:
-        (left, top), (width, height) = self.corner, size
-        framed = np.full((height, width, 3), self.pad_val, image.dtype)
-        shown = image[max(-top, 0) : max(height - top, 0), max(-left, 0) : max(width - left, 0)]
-        framed[max(top, 0) :, max(left, 0) :][: shown.shape[0], : shown.shape[1]] = shown
-        return framed
+    def pasted(self, sample: Sample) -> Sample:
+        (left, top), (height, width) = self.corner, self.frame.shape[:2]
+        shown = sample.image[max(-top, 0) : max(height - top, 0), max(-left, 0) : max(width - left, 0)]
+        self.frame[max(top, 0) :, max(left, 0) :][: shown.shape[0], : shown.shape[1]] = shown
+        return self.moved(sample, translation(left, top), self.frame)
 
 
 @TRANSFORMS.register_module()
@@ -63,14 +62,13 @@ class Mosaic(MixingTransform):
             return sample
         canvas = np.array(self._canvas(sample.size))
         centre = (rng.uniform(self.low, self.high, 2) * canvas / 2).astype(int)
-        image, parts = np.empty((canvas[1], canvas[0], sample.image.shape[2]), sample.image.dtype), []
+        image, parts = np.full((canvas[1], canvas[0], sample.image.shape[2]), self.pad_val, sample.image.dtype), []
         for number, after in enumerate(np.array([(0, 0), (1, 0), (0, 1), (1, 1)], bool)):
             part = partner() if number else sample
             part = self.resize(part, rng) if self.resize else part
             origin, (width, height) = centre * after, np.where(after, canvas - centre, centre).tolist()
             corner = np.where(after, 0, centre - part.size).tolist()
-            part = _Window(corner, (width, height), self.pad_val)(part, rng)
-            image[origin[1] : origin[1] + height, origin[0] : origin[0] + width] = part.image
+            part = _Window(corner, image[origin[1] : origin[1] + height, origin[0] : origin[0] + width]).pasted(part)
             parts.append(part.moved(translation(*origin), image))
         return _with_objects_of(parts, image)
 
@@ -94,7 +92,7 @@ class MixUp(MixingTransform):
             return sample
         other = partner()
         corner = -rng.integers(np.maximum(np.subtract(other.size, sample.size), 0) + 1)
-        other = _Window(corner.tolist(), sample.size, self.pad_val)(other, rng)
+        other = _Window(corner.tolist(), np.full(sample.image.shape, self.pad_val, sample.image.dtype)).pasted(other)
         rows = (each.image.reshape(each.size[1], -1) for each in (sample, other))  # for any number of bands
         blend = cv2.addWeighted(next(rows), 0.5, next(rows), 0.5, 0)
         return _with_objects_of([sample, other], blend.reshape(sample.image.shape))

@@ -10,6 +10,8 @@ from toolbox.arguments import Spec
 from toolbox.data.sample import Sample, Size
 from toolbox.data.seeding import Draw
 from toolbox.data.transforms.base import GeometricTransform, MixingTransform, Transform
+from toolbox.data.transforms.placing import RandomCrop
+from toolbox.data.transforms.resize import Resize
 from toolbox.registry import TRANSFORMS
 
 Source = Callable[[np.random.Generator], Sample]
@@ -43,6 +45,14 @@ class Pipeline:
             matrix = own @ matrix
         return matrix
 
+    def shrinking(self, size: Size) -> int:
+        """By how much an image may be shrunk beforehand: its sides stay whole, and the first step still averages."""
+        first = self.steps[0] if self.steps else None
+        if not isinstance(first, Resize) or first.interpolation != "auto":
+            return 1
+        ratio = first.geometry(size, Draw(0).rng(0))[0].diagonal()[:2].max()
+        return max(n for n in (1, 2, 4, 8) if n == 1 or (n * ratio < 0.5 and not size[0] % n and not size[1] % n))
+
     def without_mixing(self) -> "Pipeline":
         plain = Pipeline([])
         plain.steps = [step for step in self.steps if not isinstance(step, MixingTransform)]
@@ -54,6 +64,8 @@ class Pipeline:
             sample = sample if getattr(step, "only_slices", False) else _decoded(sample)
             if source and isinstance(step, MixingTransform):
                 sample = step.mix(sample, rng, partial(self._partner, number, draw, source, rng))
+            elif isinstance(step, Transform) and RandomCrop in map(type, self.steps[number + 1 : number + 2]):
+                sample = step.before_slicing(sample, rng)
             else:
                 sample = step(sample, rng)
         return _decoded(sample)

@@ -1,20 +1,40 @@
 """Changes of scale."""
 
+import copy
 import math
 from collections.abc import Sequence
 from typing import Literal
 
 import cv2
 import numpy as np
-import torch
-from torch.nn import functional as F
 
 from toolbox.arguments import require
-from toolbox.data.sample import Size
+from toolbox.data.sample import Sample, Size
 from toolbox.data.transforms.base import GeometricTransform, translation
+from toolbox.deferred import torch
 from toolbox.registry import TRANSFORMS
 
 Interpolation = Literal["auto", "bilinear", "antialias"]
+WORTH_WARPING = 0.5  # of an image, above which resizing all of it is quicker
+
+
+class _Scaled:
+    """An image at another size, of which only the window that is sliced from it is computed."""
+
+    def __init__(self, image: np.ndarray, size: Size) -> None:
+        self.image, self.size, self.shape = image, size, (size[1], size[0], image.shape[2])
+
+    def __array__(self, *args: object, **kwargs: object) -> np.ndarray:
+        return cv2.resize(self.image, self.size)
+
+    def __getitem__(self, window: tuple[slice, slice]) -> np.ndarray:
+        rows, columns = (range(side)[part] for side, part in zip(self.shape, window, strict=False))
+        if len(rows) * len(columns) > WORTH_WARPING * math.prod(self.size):
+            return np.asarray(self)[window]
+        steps = np.divide(self.image.shape[1::-1], self.size)
+        back = np.column_stack([np.diag(steps), np.add((columns.start, rows.start), 0.5) * steps - 0.5])
+        flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+        return cv2.warpAffine(self.image, back, (len(columns), len(rows)), flags=flags, borderMode=cv2.BORDER_REPLICATE)
 
 
 class Scaling(GeometricTransform):
@@ -49,10 +69,20 @@ class Scaling(GeometricTransform):
     def warp(self, image: np.ndarray, matrix: np.ndarray, size: Size) -> np.ndarray:
         if self.interpolation == "antialias":
             planes = torch.tensor(np.ascontiguousarray(image)).permute(2, 0, 1).unsqueeze(0)
-            resized = F.interpolate(planes, size[::-1], mode="bilinear", antialias=True)
+            resized = torch.nn.functional.interpolate(planes, size[::-1], mode="bilinear", antialias=True)
             return resized[0].permute(1, 2, 0).contiguous().numpy()
-        average = self.interpolation == "auto" and min(matrix[0, 0], matrix[1, 1]) < 0.5
-        return cv2.resize(image, size, interpolation=cv2.INTER_AREA if average else cv2.INTER_LINEAR)
+        return cv2.resize(image, size, interpolation=cv2.INTER_AREA if self._averages(matrix) else cv2.INTER_LINEAR)
+
+    def _averages(self, matrix: np.ndarray) -> bool:
+        return self.interpolation == "auto" and min(matrix[0, 0], matrix[1, 1]) < 0.5
+
+    def before_slicing(self, sample: Sample, rng: np.random.Generator) -> Sample:
+        matrix, size = self.geometry_for(sample, copy.deepcopy(rng))
+        is_own = type(self).warp is Scaling.warp and type(self).__call__ is Scaling.__call__
+        is_bilinear = is_own and self.interpolation != "antialias" and not self._averages(matrix)
+        if not is_bilinear or sample.image.shape[2] != 3 or size == sample.size:
+            return self(sample, rng)
+        return self.moved(sample, matrix, _Scaled(sample.image, size))  # type: ignore[arg-type]
 
 
 @TRANSFORMS.register_module()

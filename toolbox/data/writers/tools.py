@@ -8,12 +8,12 @@ from urllib.parse import quote
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 import numpy as np
-import torch
 
 from toolbox.data.annotations import Annotations
 from toolbox.data.formats.parsing import write_text
 from toolbox.data.writers.targets import Target, home
 from toolbox.data.writers.yolo import one_ring
+from toolbox.deferred import torch
 from toolbox.structures import ROTATED
 
 

@@ -1,6 +1,5 @@
 """DINOv2's plain vision transformer (Oquab et al., 2024)."""
 
-import hashlib
 import logging
 import re
 from collections.abc import Callable, Sequence
@@ -10,6 +9,7 @@ from typing import Any, Literal, Self
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+from xxhash import xxh3_128
 
 from toolbox.arguments import Spec, require
 from toolbox.errors import InputError, first_few
@@ -48,7 +48,7 @@ class TokenCache:
         real = image[0].ne(0) | image[1].ne(0) | image[-1].ne(0)
         height, width = (len(used) - int(used.flip(0).int().argmax()) for used in (real.any(1), real.any(0)))
         own = image[:, : -(-height // STRIDE) * STRIDE, : -(-width // STRIDE) * STRIDE].contiguous()
-        key = hashlib.sha256(own.numpy().data).digest(), own.shape
+        key = xxh3_128(own.numpy().data).digest(), own.shape
         if (tokens := self.kept.get(key)) is None:
             tokens = compute(own.unsqueeze(0))[0].half()
             if tokens.nbytes <= self.room:

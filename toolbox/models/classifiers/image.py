@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import Any, Literal
 
-import numpy as np
 from torch import Tensor
 
 from toolbox.arguments import Spec, call_with
@@ -11,6 +10,7 @@ from toolbox.models.base import Model
 from toolbox.models.preprocessor import ImagePreprocessor
 from toolbox.registry import BACKBONES, HEADS, MODELS
 from toolbox.structures import Batch, Classification, ClassTargets
+from toolbox.structures.classes import as_classifications
 
 
 @MODELS.register_module()
@@ -56,10 +56,3 @@ class ImageClassifier(Model):
 
     def logits(self, batch: Batch) -> Tensor:
         return self(**self.data_preprocessor(batch)).logits
-
-
-def as_classifications(probabilities: Tensor, activations: Tensor, batch: Batch) -> list[Classification]:
-    (height, width), (rows, columns) = batch.inputs.shape[1:3], activations.shape[1:]
-    to_cells = np.diag([columns / width, rows / height, 1]) @ batch.matrices.numpy()
-    arrays = (values.detach().cpu().numpy() for values in (probabilities, activations))
-    return [Classification(*fields) for fields in zip(*arrays, to_cells, strict=True)]

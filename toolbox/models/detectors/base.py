@@ -13,12 +13,14 @@ from toolbox.models.base import Model
 from toolbox.models.branches import FieldBranches
 from toolbox.models.detectors.framed import can_be_moved, in_image, shown
 from toolbox.models.detectors.padded_selection import best_candidates, padded_detections, padded_fields
-from toolbox.models.detectors.selection import Cut, Selection, in_original_pixels, keeps_cap
+from toolbox.models.detectors.selection import Selection
 from toolbox.models.heads import Candidates
 from toolbox.models.preprocessor import DetDataPreprocessor
 from toolbox.models.priors import YOLOAnchorGenerator
 from toolbox.registry import BACKBONES, NECKS
 from toolbox.structures import Batch, Detections, Targets, box_type_named
+from toolbox.structures.cut import Cut, keeps_cap
+from toolbox.structures.detections import in_original_pixels
 
 FIXED_ROWS, FIXED_WITH_FIELDS = 1000, 300  # TensorRT's TopK stops at 3,840
 

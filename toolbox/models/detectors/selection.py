@@ -1,30 +1,17 @@
 """From a head's candidates to detections."""
 
-from collections.abc import Sequence
-from typing import Literal, NamedTuple
+from typing import Literal
 
 import torch
 from torch import Tensor
 
 from toolbox.arguments import Spec, call_with, require
 from toolbox.models.heads import Candidates
-from toolbox.structures import HORIZONTAL, Batch, Detections, Fields, box_type_of
+from toolbox.structures import HORIZONTAL, Detections, Fields, box_type_of
+from toolbox.structures.cut import USUAL_CAP, Cut
 
 FAST_NMS_ROWS = 512  # of the IoU matrix at once, which bounds its memory
-USUAL_CAP = 100
 NMS = {"type": "nms"}
-
-
-class Cut(NamedTuple):
-    """What a prediction asks for, in place of the list that is scored."""
-
-    score_thr: float
-    capped: bool
-
-
-def keeps_cap(max_per_img: int, is_imported: bool) -> bool:
-    """Whether the cap holds in prediction too: in an imported model, or where it asks for few."""
-    return is_imported or max_per_img < USUAL_CAP
 
 
 class Selection:
@@ -101,13 +88,6 @@ def within_images(boxes: Tensor, sizes: Tensor) -> Tensor:
         return torch.minimum(boxes.clamp(min=0), torch.cat([sizes, sizes], -1))
     centres, rest = boxes.split([2, 3], -1)
     return torch.cat([torch.minimum(centres.clamp(min=0), sizes - 1), rest], -1)
-
-
-def in_original_pixels(found: Sequence[Detections], batch: Batch) -> list[Detections]:
-    return [
-        detections.to("cpu").transformed(matrix.inverse(), size)
-        for detections, matrix, size in zip(found, batch.matrices, batch.original_sizes, strict=True)
-    ]
 
 
 def nms_threshold(iou_threshold: float = 0.5, type: Literal["nms", "nms_rotated"] = "nms") -> float:

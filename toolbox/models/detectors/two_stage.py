@@ -11,11 +11,12 @@ from toolbox.errors import InputError, did_you_mean
 from toolbox.models.detectors.base import Detector, Outputs
 from toolbox.models.detectors.padded_selection import padded_proposals
 from toolbox.models.detectors.proposals import ProposalSelection
-from toolbox.models.detectors.selection import Cut, Selection
+from toolbox.models.detectors.selection import Selection
 from toolbox.models.heads import Candidates
 from toolbox.models.heads.roi import Proposals
 from toolbox.registry import ASSIGNERS, HEADS, MODELS, SAMPLERS
 from toolbox.structures import Batch, Detections, Targets
+from toolbox.structures.cut import Cut
 
 SURE = 0.3  # the score from which a detection counts towards how crowded its image is
 

@@ -50,9 +50,8 @@ class ConvBlock(nn.Module):
         return getattr(self, self._norm_name)
 
     def forward(self, x: Tensor) -> Tensor:
-        for layer in (self.conv, self.norm, self.activate):
-            x = x if layer is None else layer(x)
-        return x
+        x = self.conv(x) if self.norm is None else conv_then_norm(self.conv, self.norm, x)
+        return x if self.activate is None else self.activate(x)
 
 
 def conv_block(
@@ -94,15 +93,16 @@ def _activation(act_cfg: Spec) -> nn.Module:
 
 
 def conv_then_norm(conv: nn.Conv2d, norm: nn.Module, x: Tensor) -> Tensor:
-    """`norm(conv(x))` for a convolution without bias.
+    """`norm(conv(x))`.
 
     A batch norm with fixed statistics is folded into the weights, which saves a pass over the
     map in each direction and the memory of one activation.
     """
     if not isinstance(norm, _BatchNorm) or norm.training or norm.running_var is None or norm.running_mean is None:
         return norm(conv(x))
+    mean = norm.running_mean if conv.bias is None else norm.running_mean - conv.bias
     scale = norm.weight * (norm.running_var + norm.eps).rsqrt()
-    weight, bias = conv.weight * scale.view(-1, 1, 1, 1), norm.bias - norm.running_mean * scale
+    weight, bias = conv.weight * scale.view(-1, 1, 1, 1), norm.bias - mean * scale
     return conv._conv_forward(x, weight, bias)
 
 

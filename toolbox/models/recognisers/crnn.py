@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from typing import Any, Literal
 
 import torch
-from mmengine.model import BaseDataPreprocessor
-from torch import Tensor
+from torch import Tensor, nn
 
 from toolbox.arguments import Spec, call_with, parameters_of, require
 from toolbox.models.base import Model
@@ -15,7 +14,7 @@ from toolbox.structures import Batch, Reading, TextTargets
 _LEAST_DEVIATION = 4.0  # in levels of 255, so that the noise of a blank image is not blown up
 
 
-class TextPreprocessor(BaseDataPreprocessor):
+class TextPreprocessor(nn.Module):
     """Grey, with each image's own pixels brought to mean 0 and deviation 1. Padding comes out as zero."""
 
     luma: Tensor

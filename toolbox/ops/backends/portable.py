@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -107,14 +108,19 @@ def rotated_survivors(boxes: Tensor, class_sizes: list[int], threshold: float) -
         while len(waiting):
             block, waiting = waiting[:block_size], waiting[block_size:]
             covers = (pairwise_rotated_iou(boxes[block], boxes[block]) > threshold).cpu().numpy()
-            alive = torch.ones(len(block), dtype=torch.bool).numpy()
-            for i in range(len(block)):
-                if alive[i]:
-                    alive[i + 1 :] &= ~covers[i, i + 1 :]
-            winners = block[torch.from_numpy(alive).to(boxes.device)]
+            winners = block[torch.from_numpy(uncovered(covers)).to(boxes.device)]
             kept[winners] = True
             waiting = waiting[~(pairwise_rotated_iou(boxes[winners], boxes[waiting]) > threshold).any(0)]
     return kept
+
+
+def uncovered(covers: np.ndarray) -> np.ndarray:
+    """[N]: the boxes, best first, that no earlier survivor `covers` [N, N]."""
+    alive = np.ones(len(covers), bool)
+    for i in range(len(covers)):
+        if alive[i]:
+            alive[i + 1 :] &= ~covers[i, i + 1 :]
+    return alive
 
 
 def pool_rotated(features: Tensor, images: Tensor, boxes: Tensor, size: tuple[int, int], sampling_ratio: int) -> Tensor:

@@ -6,7 +6,6 @@ from dataclasses import replace
 from typing import Self
 
 import numpy as np
-import torch
 
 from toolbox import storage
 from toolbox.arguments import Spec, require
@@ -19,6 +18,7 @@ from toolbox.data.sample import Sample, Size
 from toolbox.data.seeding import Draw
 from toolbox.data.spelling import Spellings
 from toolbox.data.transforms import Pipeline
+from toolbox.deferred import torch
 from toolbox.errors import InputError, did_you_mean, first_few
 from toolbox.registry import DATASETS, FORMATS
 from toolbox.structures import Batch, Classification, ClassTargets

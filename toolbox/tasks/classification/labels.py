@@ -6,14 +6,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
-import torch
 
+from toolbox import ops
 from toolbox.data.annotations import Annotations
 from toolbox.data.io.images import read_image
 from toolbox.data.io.levels import Levels
 from toolbox.data.straightening import least_turned, straighten
+from toolbox.deferred import torch
 from toolbox.errors import InputError, first_few
-from toolbox.ops import polygon_to_rbox
 
 logger = logging.getLogger(__name__)
 
@@ -37,7 +37,7 @@ class ClassLabels:
         on_image = truth.corners.clip(0, limits)
         low, high = on_image.min(1), on_image.max(1)
         if truth.oriented:
-            boxes = least_turned(polygon_to_rbox(torch.tensor(truth.corners)).numpy())
+            boxes = least_turned(ops.polygon_to_rbox(torch.tensor(truth.corners)).numpy())
         else:
             boxes = np.column_stack([(low + high) / 2, high - low, np.zeros(len(low))])
         empty = ~((high > low).all(1) & (boxes[:, 2:4] > 0).all(1))

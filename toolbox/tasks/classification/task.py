@@ -11,9 +11,9 @@ from toolbox.data.seeding import Draw
 from toolbox.data.transforms import Pipeline
 from toolbox.errors import first_few
 from toolbox.inference.results import Result
-from toolbox.models.classifiers.image import as_classifications
 from toolbox.registry import TASKS
 from toolbox.structures import Batch, Classification
+from toolbox.structures.classes import as_classifications
 from toolbox.tasks.base import ExportedGraph, Task
 from toolbox.tasks.classification.checks import check_class_folders
 from toolbox.tasks.classification.dataset import ClassificationDataset

@@ -8,7 +8,6 @@ from dataclasses import asdict, replace
 from typing import Any, Self
 
 import numpy as np
-import torch
 
 from toolbox import storage
 from toolbox.arguments import Spec, call_with, require
@@ -18,7 +17,7 @@ from toolbox.data.facts import Facts, level_facts, scale_in
 from toolbox.data.headers import images_present, reconcile, require_images
 from toolbox.data.io.bands import Bands
 from toolbox.data.io.cache import PixelCache
-from toolbox.data.io.images import Scale, fit_levels, read_image
+from toolbox.data.io.images import Scale, fit_levels, read_image, read_shrunk
 from toolbox.data.io.rasters import is_raster
 from toolbox.data.io.scenes import LARGE, fit_bands, open_image
 from toolbox.data.loading.collate import collate
@@ -27,6 +26,7 @@ from toolbox.data.seeding import Draw
 from toolbox.data.splits.boxes import for_model, with_one_class_list
 from toolbox.data.splits.origins import tile_facts
 from toolbox.data.transforms import Pipeline
+from toolbox.deferred import torch
 from toolbox.errors import InputError
 from toolbox.registry import DATASETS
 from toolbox.structures import HORIZONTAL, ROTATED, Batch, BoxType, Detections
@@ -48,8 +48,9 @@ class DetectionDataset(Dataset):
     `metainfo=dict(classes=[...])` keeps only those classes, in that order. Validation takes its
     classes from training, and also its `data_root` unless it has its own.
     `final_stage=dict(fraction=0.1)` leaves mosaic and mix-up out of the last tenth of a run, or gives
-    that its own `pipeline`. Training keeps up to `cache_mb` megabytes of decoded images. With `repeat_below=t`, an
-    image whose rarest class is in a share f < t of the images is drawn sqrt(t / f) times an epoch (Gupta et al., 2019).
+    that its own `pipeline`. Training keeps up to `cache_mb` megabytes of decoded images, or by default all if they
+    fit easily. With `repeat_below=t`, an image whose rarest class is in a share f < t of the images is drawn
+    sqrt(t / f) times an epoch (Gupta et al., 2019).
     `bands` chooses among those of the images, counting from 1.
     """
 
@@ -67,7 +68,7 @@ class DetectionDataset(Dataset):
         metainfo: Spec | None = None,
         filter_cfg: Spec | None = None,
         final_stage: Spec | None = None,
-        cache_mb: float = 0,
+        cache_mb: float | None = None,
         repeat_below: float = 0,
         box_type: BoxType = HORIZONTAL,
         learnt_fields: Sequence[str] = (),
@@ -75,7 +76,8 @@ class DetectionDataset(Dataset):
     ) -> None:
         self.bands = bands
         require(
-            0 <= cache_mb < float("inf") and 0 <= repeat_below <= 1, "cache_mb is 0 or more, and repeat_below 0 to 1"
+            0 <= (cache_mb or 0) < float("inf") and 0 <= repeat_below <= 1,
+            "cache_mb is 0 or more, and repeat_below 0 to 1",
         )
         self.cache_mb, self.repeat_below, self.learnt_fields = cache_mb, repeat_below, learnt_fields
         self.pipeline, self.data_root, self.split, self.box_type = Pipeline(pipeline), data_root, split, box_type
@@ -128,7 +130,7 @@ class DetectionDataset(Dataset):
         validation.shared = splits.shared
         self.misfits = misfits(self.truth, self.pipeline) + mirror_misfits(self.truth, self.pipeline)
         held = self.truth.sizes * ~np.array([*map(self._is_large, range(len(self)))])[:, None]
-        self._cache = PixelCache(held, self.cache_mb * 2**20, self._band_count)
+        self._cache = PixelCache(held, self.cache_mb and self.cache_mb * 2**20, self._band_count)
         self._files = np.repeat(np.arange(len(self)), _repeats(self.truth, self.repeat_below))
         if self.repeat_below:
             self.truth = self.truth.take_images(self._files)
@@ -211,14 +213,26 @@ class DetectionDataset(Dataset):
 
     def sample(self, index: int) -> Sample:
         """The image as it is on disk, with its objects."""
-        truth, objects = self.truth, self.truth.objects_of(index)
         if self._is_large(index):
             image: Any = open_image(self.name(index), self.levels)
         elif self._cache is None:
             image = self._decode(index)
         else:
             image = self._cache.get(self._files[index], lambda _: self._decode(index))
-        size = image.shape[1], image.shape[0]
+        return self._with_objects(index, image)
+
+    def _for_pipeline(self, index: int) -> Sample:
+        """Scoring decodes a large JPEG as prediction does. Training does not, so that its cache changes nothing."""
+        if (
+            self._cache is None
+            and not self._band_count
+            and (small := read_shrunk(self.name(index), self.pipeline.shrinking))
+        ):
+            return self._with_objects(index, small[0]).shrunk(small[1])
+        return self.sample(index)
+
+    def _with_objects(self, index: int, image: np.ndarray) -> Sample:
+        truth, objects, size = self.truth, self.truth.objects_of(index), (image.shape[1], image.shape[0])
         ignored = truth.crowd[objects] | truth.difficult[objects]
         fields = truth.fields.take(objects)
         return Sample(image, truth.corners[objects], truth.labels[objects], ignored, size, fields=fields)
@@ -234,7 +248,7 @@ class DetectionDataset(Dataset):
             nothing = Sample.unlabelled(np.zeros((size[1], size[0], self._band_count or 3), np.uint8))
             blank = collate([replace(nothing, fields=self.truth.fields.take(slice(0)))], size, self.box_type)
             return replace(blank, sizes=torch.zeros_like(blank.sizes))
-        samples = [self._pipeline_for(draw)(self.sample(draw.index), draw, self._any_sample) for draw in draws]
+        samples = [self._pipeline_for(draw)(self._for_pipeline(draw.index), draw, self._any_sample) for draw in draws]
         batch, seeds = collate(samples, size, self.box_type), torch.tensor([draw.region_seed() for draw in draws])
         return replace(batch, targets=replace(batch.targets, seeds=seeds))
 

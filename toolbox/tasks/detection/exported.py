@@ -1,12 +1,12 @@
 """Detections from an exported file, and whether they are those of PyTorch."""
 
 import numpy as np
-import torch
-from torch import Tensor
 
+from toolbox.deferred import Tensor, torch
 from toolbox.errors import InputError
-from toolbox.models.detectors.selection import USUAL_CAP, Cut, in_original_pixels
 from toolbox.structures import Batch, Detections, Fields
+from toolbox.structures.cut import USUAL_CAP, Cut
+from toolbox.structures.detections import in_original_pixels
 from toolbox.tasks.base import TOLERANCE, ExportedGraph
 
 PIXEL_TOLERANCE = 0.1

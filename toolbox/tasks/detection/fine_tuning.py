@@ -2,8 +2,6 @@
 
 from toolbox.config.overrides import DELETE, value_at
 from toolbox.errors import InputError
-from toolbox.models.heads import DETRHead
-from toolbox.models.heads.queries import QueryHead
 from toolbox.registry import HEADS
 from toolbox.tasks.detection import rules
 from toolbox.tasks.detection.survey import Survey
@@ -16,6 +14,9 @@ WINDOW = 640  # pixels
 
 
 def plan_fine_tuning(survey: Survey, request: Request, start: Start, rotated: bool) -> Plan:
+    from toolbox.models.heads import DETRHead  # here, since the models import PyTorch
+    from toolbox.models.heads.queries import QueryHead
+
     model, plenty = start.config["model"], rules.plenty_of(request)
     plan = Plan("toolbox::_base_/fine_tuning.py", f"{rules.summary(survey)} A trained detector is fine-tuned.")
     plan.start_from(start, 4 if request.on_cpu else 16)

@@ -7,9 +7,10 @@ from itertools import groupby
 from typing import Any
 
 import numpy as np
-from mmengine.dist import get_rank, get_world_size
 
+from toolbox import ops
 from toolbox.arguments import call_with
+from toolbox.data.io.bands import Bands
 from toolbox.data.io.rasters import is_raster
 from toolbox.data.io.scenes import Scene, open_image
 from toolbox.data.tiling import Tile, Tiling
@@ -18,12 +19,11 @@ from toolbox.inference.ahead import read_ahead
 from toolbox.inference.images import Backend, Inference
 from toolbox.inference.predictor import Loaded, Predictor
 from toolbox.inference.sources import Images, Origin, in_order_of_numbers
-from toolbox.inference.sweeps import Step, Sweep
+from toolbox.inference.sweeps import Step, Sweep, own_share
 from toolbox.inference.tracking import Tracker, with_tracks
 from toolbox.logs import with_progress
-from toolbox.models.detectors.selection import Cut, keeps_cap
-from toolbox.ops import canonical_rbox
 from toolbox.structures import ROTATED, Detections
+from toolbox.structures.cut import Cut, keeps_cap
 from toolbox.tasks.detection.dataset import DetectionDataset
 from toolbox.tasks.detection.ground import Ground
 from toolbox.tasks.detection.results import Prediction
@@ -75,7 +75,7 @@ class DetectionPredictor(Predictor):
                     yield self._result(found, origin, cut)
             else:  # a score that equals the threshold stays
                 for origin, found in inference.stream(
-                    alike, Origin.read, cut=Cut(threshold * (1 - 1e-6), self._capped)
+                    alike, Origin.for_pipeline, cut=Cut(threshold * (1 - 1e-6), self._capped)
                 ):
                     if self._queries and int((found.scores > SCORE_THR).sum()) > FULL * self._queries:
                         logger.warning("An image fills most of the %d queries. --tile may find more.", self._queries)
@@ -95,6 +95,10 @@ class DetectionPredictor(Predictor):
             found = with_tracks((result := result[np.array(rows, int)]).detections, ids)
             tally = tracker.tally(self.classes)
             yield replace(result, answer=found, scored=found, cut={}, tally=tally)
+
+    def shrinking(self, tile: Any) -> Callable[[tuple[int, int]], int] | None:
+        needs_all = tile or self.tiling or self._learnt_tiling or self.then or isinstance(self.levels, Bands)
+        return None if needs_all else self.loaded.inference.pipeline.shrinking
 
     def check_input(self, origin: Origin, tile: Any) -> None:
         if not (self._tiling_for(origin, self.tiling) or tile):
@@ -132,7 +136,7 @@ def _with_margin(detections: Detections, margin: float) -> np.ndarray:
     """[K, 5] rotated boxes. Those that were rotated already have their longer side as the width."""
     box_type, boxes = detections.box_type, detections.boxes.double()
     if box_type is ROTATED:
-        grown = canonical_rbox(boxes).numpy()
+        grown = ops.canonical_rbox(boxes).numpy()
     else:
         grown = ROTATED.from_centres(box_type.centres(boxes), box_type.sizes(boxes)).numpy()
     grown[:, 2:4] += 2 * margin * grown[:, 2:4].min(1, keepdims=True)
@@ -171,7 +175,7 @@ class InTiles(Sweep):
     gives_losses = False
 
     def batches(self, model: Backend) -> Generator[tuple[list[int], Any], None, None]:
-        for index in range(get_rank(), len(self.dataset), get_world_size()):
+        for index in own_share(len(self.dataset)):
             name = self.dataset.name(index)
             yield (
                 [index],

@@ -7,12 +7,12 @@ from unicodedata import east_asian_width
 
 import cv2
 import numpy as np
-import torch
 
 from toolbox.data.annotations import Annotations
 from toolbox.data.io.images import fit_levels
 from toolbox.data.io.rasters import PART
 from toolbox.data.io.scenes import read_picture
+from toolbox.deferred import torch
 from toolbox.evaluation.diagnosis import MISTAKES, Diagnosis, Verdict
 from toolbox.structures import Detections, Fields
 from toolbox.visualization.boxes import draw_boxes, scaled

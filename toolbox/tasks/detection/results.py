@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-import torch
 
 from toolbox.data.straightening import least_turned, picture_of
+from toolbox.deferred import torch
 from toolbox.errors import InputError, did_you_mean, first_few
 from toolbox.evaluation.maps import geojson, write_geopackage
 from toolbox.evaluation.writing import coco_rows, detection_rows

@@ -176,22 +176,12 @@ def _convolutional(survey: Survey, request: Request, plenty: float, rotated: boo
     tiled = (sparse and long > LARGE_IMAGE and zoom_for(survey, plenty) * long > SEEN_WHOLE) or _scenes(survey)
     survey = as_tiles_see_it(survey) if tiled else survey
     zoom = zoom_for(survey, plenty)
-    # Group norm would see windows full of objects in training, and nearly empty images afterwards.
-    # RTMDet's rotated boxes can shrink to points early on, from where its loss, weighted by IoU, does not lead back.
-    family = "rotated_fcos" if rotated else "rtmdet" if sparse else "fcos"
-    why = "Speed is preferred" if request.prefer == "speed" else "They do not suit DINOv2"
-    plan = Plan(f"toolbox::{family}/{family}_lite.py", f"{summary(survey)} {why}, so a ResNet is fine-tuned.")
-    if request.prefer == "accuracy" and request.work > 10 * USUAL_WORK:
-        width = 256 if request.work > 100 * USUAL_WORK else 128
-        larger = {"model.backbone.depth": 50, "model.backbone.init_cfg.checkpoint": "timm/resnet50.a1_in1k"}
-        plan.choose("There is time for a larger model.", larger | {"model.neck.out_channels": width})
-    reach = f"Objects reach {(longest := survey.lengths[1] * zoom):.0f} pixels"
-    if longest < 256 and sparse:
-        reason = f"{reach}, so the last stage is left out, and its time goes to more steps."
-        plan.choose(reason, {"model.backbone.out_indices": (0, 1, 2)})
-    elif rotated:
-        keys = {"model.backbone.out_indices": (0, 1, 2, 3), "model.neck.num_outs": 4}
-        plan.choose(f"{reach}, which takes all stages.", keys)
+    if request.prefer == "speed":
+        family = "rotated_rtmdet" if rotated else "rtmdet"
+        reason = f"{summary(survey)} Speed is preferred, so a MobileNet is fine-tuned."
+        plan = Plan(f"toolbox::{family}/{family}_nano.py", reason)
+    else:
+        plan = _resnet(survey, request, survey.lengths[1] * zoom, sparse, rotated)
     if rotated:
         learn_angles(plan, survey, {})
 
@@ -206,6 +196,26 @@ def _convolutional(survey: Survey, request: Request, plenty: float, rotated: boo
     plan.choose("Muon learns more in a step than AdamW.", {"optim_wrapper.optimizer": muon})
     if (megabytes := -(-(4 * survey.bands if survey.bands else 3) * survey.pixels // 2**20) + 1) <= request.cache_mb:
         plan.choose("The images fit in memory, so each is decoded once.", {f"{TRAINING}.cache_mb": megabytes})
+    return plan
+
+
+def _resnet(survey: Survey, request: Request, longest: float, sparse: bool, rotated: bool) -> Plan:
+    # Group norm would see windows full of objects in training, and nearly empty images afterwards.
+    # RTMDet's rotated boxes can shrink to points early on, from where its loss, weighted by IoU, does not lead back.
+    family = "rotated_fcos" if rotated else "rtmdet" if sparse else "fcos"
+    reason = f"{summary(survey)} They do not suit DINOv2, so a ResNet is fine-tuned."
+    plan = Plan(f"toolbox::{family}/{family}_lite.py", reason)
+    if request.work > 10 * USUAL_WORK:
+        width = 256 if request.work > 100 * USUAL_WORK else 128
+        larger = {"model.backbone.depth": 50, "model.backbone.init_cfg.checkpoint": "timm/resnet50.a1_in1k"}
+        plan.choose("There is time for a larger model.", larger | {"model.neck.out_channels": width})
+    reach = f"Objects reach {longest:.0f} pixels"
+    if longest < 256 and sparse:
+        reason = f"{reach}, so the last stage is left out, and its time goes to more steps."
+        plan.choose(reason, {"model.backbone.out_indices": (0, 1, 2)})
+    elif rotated:
+        keys = {"model.backbone.out_indices": (0, 1, 2, 3), "model.neck.num_outs": 4}
+        plan.choose(f"{reach}, which takes all stages.", keys)
     return plan
 
 

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import cv2
 import numpy as np
-import torch
 
 from toolbox.data.annotations import Annotations
 from toolbox.data.headers import for_each_file
@@ -13,6 +12,7 @@ from toolbox.data.io.bands import Bands
 from toolbox.data.io.images import Scale
 from toolbox.data.io.levels import Levels
 from toolbox.data.io.scenes import read_picture
+from toolbox.deferred import torch
 from toolbox.structures import HORIZONTAL, ROTATED
 from toolbox.tasks.detection.dataset import DetectionDataset, class_shares
 from toolbox.tasks.detection.learnt_fields import with_only

@@ -22,9 +22,9 @@ from toolbox.evaluation import DotaSubmission, coco_results
 from toolbox.evaluation.diagnosis import best_threshold
 from toolbox.inference.images import Inference
 from toolbox.inference.sweeps import InBatches, Sweep
-from toolbox.models.detectors.selection import USUAL_CAP, Cut
 from toolbox.registry import TASKS
 from toolbox.structures import ROTATED, Batch, Detections, Targets, box_type_named
+from toolbox.structures.cut import USUAL_CAP, Cut
 from toolbox.tasks.base import ExportedGraph, Task
 from toolbox.tasks.detection.checks import check_detection
 from toolbox.tasks.detection.dataset import DetectionDataset

@@ -12,7 +12,6 @@ from toolbox.data.straightening import picture_of
 from toolbox.data.transforms import Pipeline
 from toolbox.inference.predictor import Predictor
 from toolbox.inference.results import Result
-from toolbox.models.heads.ctc import read
 from toolbox.registry import TASKS
 from toolbox.structures import Batch, Reading
 from toolbox.tasks.base import TOLERANCE, ExportedGraph, Task
@@ -74,6 +73,8 @@ class TextTask(Task):
         return review(truth, answers, samples)
 
     def answers(self, graph: ExportedGraph, batch: Batch) -> list[Reading]:
+        from toolbox.models.heads.ctc import read  # here, since the models import PyTorch
+
         out = graph.run(batch)
         return read(out["log_probs"], out["frames"], graph.facts["classes"], graph.prediction_settings()["beam_width"])
 

@@ -18,7 +18,7 @@ from toolbox.config import load_config, shipped_configs
 from toolbox.data.synthetic import write_scenes
 from toolbox.data.writers.conversion import convert_dataset
 from tools.benchmarks.peers import inputs, racing
-from tools.benchmarks.peers.nano_settings import BATCH, LOADED, PREDICTED
+from tools.benchmarks.peers.nano_settings import BATCH, IMAGES, LOADED, PREDICTED
 from tools.benchmarks.peers.sides import Side, alternate
 
 OBJECTS = 100
@@ -85,9 +85,16 @@ class Bench:
 
     def step(self):
         comparison()
-        for model in inputs.CLASSES:
+        self._steps(inputs.DENSE)
+
+    def two_stage(self):
+        comparison()
+        self._steps(["faster_rcnn"])
+
+    def _steps(self, models):
+        for model in models:
             work = {"model": model, "objects": OBJECTS, "device": self.device}
-            rivals = {"bare network": self._side("ours", "bare", **work)}
+            rivals = {"bare network": self._side("ours", "bare", **work)} if model in inputs.DENSE else {}
             if model.startswith("rotated"):
                 groups = [rivals, {"MMRotate": self._side("peer", "step", **work)}]
             else:
@@ -107,7 +114,7 @@ class Bench:
         table(
             "Model", *(f"{kind}, {count:,} objects" for kind in ("Step", "Memory") for count in (OBJECTS, 10 * OBJECTS))
         )
-        for model in inputs.CLASSES:
+        for model in inputs.DENSE:
             sides = {
                 n: self._side("ours", "step", model=model, objects=n, device=self.device)
                 for n in (OBJECTS, 10 * OBJECTS)
@@ -149,6 +156,13 @@ class Bench:
                     f"{found['peak_memory_bytes'] / 1e9:.2f} GB",
                 )
 
+    def compiled(self):
+        table("Recipe", "Step", "With `compile=True`", "Times as fast", "The command takes longer by")
+        for name in ("fcos_lite", "rtmdet_nano"):
+            runs = [racing.tbx("profile", name, "--json", "--cfg-options", f"compile={on}") for on in (False, True)]
+            plain, fast = (json.loads(output)["step_seconds"] for _, output in runs)
+            row(name, f"{plain:.2f} s", f"{fast:.2f} s", f"{plain / fast:.2f}x", f"{runs[1][0] - runs[0][0]:.0f} s")
+
     def nano(self):
         """On the CPU."""
         settings = self.folder / "ultralytics"
@@ -162,7 +176,7 @@ class Bench:
             if not (data := self.folder / form).exists():
                 scenes = write_scenes(
                     self.folder / boxes,
-                    {"train": 24, "val": 1},
+                    {"train": IMAGES, "val": 1},
                     size=(640, 480),
                     rotated=boxes == "rotated",
                     objects=10,
@@ -179,7 +193,8 @@ class Bench:
             }
             if boxes == "horizontal":
                 works["One image from a cold start"] = "cold", common | {"photo": photo}
-                works[f"{LOADED * BATCH} mosaics in one worker"] = "loader", {"data": str(data)}
+                works[f"{LOADED * BATCH} mosaics in one worker"] = "loader", {"data": str(data), "cached": True}
+                works["The same, of more images than memory holds"] = "loader", {"data": str(data), "cached": False}
             for work, (job, arguments) in works.items():
                 sides = {side: self._side(side, job, **arguments) for side in ("nano", "yolo")}
                 ours, theirs = alternate(

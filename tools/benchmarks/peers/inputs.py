@@ -6,7 +6,8 @@ from pathlib import Path
 import numpy as np
 
 SIDE, IMAGES = 512, 2
-CLASSES = {"fcos": 80, "retinanet": 80, "rotated_retinanet": 15}
+DENSE = {"fcos": 80, "retinanet": 80, "rotated_retinanet": 15}
+CLASSES = DENSE | {"faster_rcnn": 80}
 
 
 def random_boxes(rng, count, side, rotated):

@@ -15,9 +15,9 @@ from toolbox.data.loading.loader import TrainBatches
 from toolbox.data.loading.sampler import SampleStream, divide_batch
 from toolbox.engine.builder import Builder
 from toolbox.engine.checkpoint import serialise
-from toolbox.engine.hardware import keep_freed_memory
 from toolbox.engine.optim import build_optim_wrapper
-from tools.benchmarks.peers.nano_settings import BATCH, LOADED, SIDE, from_jpeg
+from toolbox.memory import keep_freed_memory
+from tools.benchmarks.peers.nano_settings import BATCH, LOADED, SIDE, STEPS, from_jpeg
 
 MODELS = {"horizontal": "rtmdet_nano", "rotated": "rotated_rtmdet_nano"}
 MOSAIC = [
@@ -29,8 +29,11 @@ MOSAIC = [
 ]
 
 
-def _builder(boxes, data=None):
-    options = {"train_dataloader.dataset": {"pipeline": MOSAIC, "data_root": data}, "global_batch_size": BATCH}
+def _builder(boxes, data=None, **dataset):
+    options = {
+        "train_dataloader.dataset": {"pipeline": MOSAIC, "data_root": data, **dataset},
+        "global_batch_size": BATCH,
+    }
     options["val_dataloader.dataset.pipeline"] = [{"type": "Resize", "scale": (SIDE, SIDE)}]
     return Builder(load_config(MODELS[boxes], options))
 
@@ -59,7 +62,7 @@ def train(boxes, data, folder, threads):
         average.update_parameters(model)
         return time.perf_counter() - started
 
-    return lambda: statistics.median(step(next(batches)) for _ in range(5))
+    return lambda: statistics.median(step(next(batches)) for _ in range(STEPS))
 
 
 def _saved(boxes, folder):
@@ -85,7 +88,8 @@ def cold(boxes, photo, folder):
     return lambda: subprocess.run(command, capture_output=True, check=True).returncode
 
 
-def loader(data):
+def loader(data, cached):
+    keep_freed_memory()  # as a run does
     cv2.setNumThreads(0), torch.set_num_threads(1)
-    batches = _batches(_builder("horizontal", data))[1]
+    batches = _batches(_builder("horizontal", data, cache_mb=None if cached else 0))[1]
     return lambda: len([next(batches) for _ in range(LOADED)])

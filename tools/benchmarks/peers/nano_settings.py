@@ -1,6 +1,8 @@
 """What both sides of the comparison with Ultralytics share. This runs in both environments."""
 
 SIDE, BATCH = 640, 4
+IMAGES = 128  # of the dataset, which is several times what Ultralytics keeps decoded by default
+STEPS = 6
 LOADED, PREDICTED = 16, 20  # batches and images in a turn
 
 

@@ -25,6 +25,7 @@ from tools.benchmarks.peers import inputs
 from tools.benchmarks.peers.stepping import SGD, finish
 
 RECIPES = {
+    "faster_rcnn": "faster_rcnn_r50_coco",
     "fcos": "fcos_r50_coco",
     "retinanet": "retinanet_r50_coco",
     "rotated_retinanet": "rotated_retinanet_r50_dota",
@@ -83,13 +84,12 @@ def predict(weights, images, device):
 
 def coco(folder):
     truth = read_split(Path(folder, "labels.json"), need_images=False)
-    predictions = read_prediction_file(Path(folder, "results.json"), truth).detections
+    predictions = read_prediction_file(Path(folder, "results.json"), truth).found
 
     def work():
         metrics = CocoMetric()(truth, predictions)
         return [metrics[name] for name in COCO_FIGURES]
 
-    work()  # kernels compile once for each installation
     return work
 
 

@@ -19,6 +19,7 @@ from tools.benchmarks.peers import inputs
 from tools.benchmarks.peers.stepping import plain_step
 
 STOCK = {
+    "faster_rcnn": "mmdet::faster_rcnn/faster-rcnn_r50_fpn_1x_coco.py",
     "fcos": "mmdet::fcos/fcos_r50-caffe_fpn_gn-head-center-normbbox-centeronreg-giou_1x_coco.py",
     "retinanet": "mmdet::retinanet/retinanet_r50_fpn_1x_coco.py",
     "rotated_retinanet": "mmrotate::rotated_retinanet/rotated-retinanet-rbox-le90_r50_fpn_1x_dota.py",

@@ -6,7 +6,7 @@ from pathlib import Path
 import torch
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
-from torchvision.models.detection import FCOS, RetinaNet
+from torchvision.models.detection import FCOS, FasterRCNN, RetinaNet
 from torchvision.models.detection.backbone_utils import resnet_fpn_backbone
 from torchvision.ops.feature_pyramid_network import LastLevelP6P7
 
@@ -16,10 +16,9 @@ from tools.benchmarks.peers.stepping import plain_step
 
 def step(model, objects, device):
     extra = LastLevelP6P7(256 if model == "fcos" else 512, 256)
-    backbone = resnet_fpn_backbone(
-        backbone_name="resnet18", weights=None, returned_layers=[2, 3, 4], extra_blocks=extra
-    )
-    kind = FCOS if model == "fcos" else RetinaNet
+    kind = {"fcos": FCOS, "retinanet": RetinaNet, "faster_rcnn": FasterRCNN}[model]
+    levels = {} if kind is FasterRCNN else {"returned_layers": [2, 3, 4], "extra_blocks": extra}
+    backbone = resnet_fpn_backbone(backbone_name="resnet18", weights=None, **levels)
     network = kind(backbone, inputs.CLASSES[model], min_size=inputs.SIDE, max_size=inputs.SIDE).to(device).train()
     batch = [[torch.tensor(field) for field in image] for image in inputs.training_batch(model, objects)]
 

@@ -7,7 +7,7 @@ import time
 from itertools import count
 from pathlib import Path
 
-from tools.benchmarks.peers.nano_settings import BATCH, LOADED, SIDE, from_jpeg
+from tools.benchmarks.peers.nano_settings import BATCH, IMAGES, LOADED, SIDE, STEPS, from_jpeg
 
 MODELS = {"horizontal": "yolo26n.yaml", "rotated": "yolo26n-obb.yaml"}
 
@@ -15,7 +15,9 @@ MODELS = {"horizontal": "yolo26n.yaml", "rotated": "yolo26n-obb.yaml"}
 def train(boxes, data, folder, threads):
     """The work returns the median seconds of a step, without loading."""
     import torch
-    from ultralytics import YOLO
+    from ultralytics import YOLO, settings
+
+    settings.update({"mlflow": False, "tensorboard": False, "sync": False})
 
     def work():
         model, moments = YOLO(MODELS[boxes]), []
@@ -24,6 +26,7 @@ def train(boxes, data, folder, threads):
         )
         model.add_callback("on_train_batch_end", lambda _: moments.append(time.perf_counter()))
         quiet = {"val": False, "plots": False, "amp": False, "workers": 0, "project": folder, "exist_ok": True}
+        quiet["fraction"] = STEPS * BATCH / IMAGES
         model.train(data=f"{data}/data.yaml", epochs=1, imgsz=SIDE, batch=BATCH, nbs=BATCH, optimizer="AdamW", **quiet)
         return statistics.median([end - start for start, end in zip(moments[::2], moments[1::2], strict=True)][1:])
 
@@ -52,7 +55,8 @@ def cold(boxes, photo, folder):
     )
 
 
-def loader(data):
+def loader(data, cached):
+    """As it is by default, either way: it keeps the last few images that it decoded."""
     import cv2
     from ultralytics.cfg import get_cfg
     from ultralytics.data import build_yolo_dataset
