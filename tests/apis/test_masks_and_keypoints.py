@@ -186,3 +186,27 @@ def test_a_thousand_masks_in_a_large_image_take_little_memory(run, arrows, tmp_p
     print(f"{len(found)} masks in {usage.ru_maxrss / 2**20:.2f} GB")
     assert status == 0 and len(found) >= 1000 and all(row[key] for row in found)
     assert usage.ru_maxrss < 3e9 / 1024
+
+
+def test_a_recipe_says_which_fields_too_few_objects_have(tmp_path):
+    data = write_arrows(tmp_path)
+    file = next(data.rglob("*train*.json"))
+    labels = json.loads(file.read_text())
+    for row in labels["annotations"][::2]:
+        del row["segmentation"]
+    file.write_text(json.dumps(labels))
+    plan = task_named("detection").plan(Request(str(data), None, None, 600, "speed", None, True, 100))
+    assert set(plan.config()["model"]["fields"]) == {"keypoints"}
+    assert len(plan.warnings) == 1 and "--task masks learns them" in plan.warnings[0]
+
+
+def test_predicted_keypoints_are_scored_by_name_against_labels_in_another_order(tbx, run, arrows, tmp_path):
+    (tmp_path / "found.jsonl").write_text(
+        tbx("predict", run / "last.pth", arrows / "val", "--json", "--score-thr", 0.05)[1]
+    )
+    assert tbx("data", "convert", arrows, tmp_path / "labelme", "--to", "labelme")[0] == 0
+    own, other = (
+        json.loads(tbx("eval", data, tmp_path / "found.jsonl", "--json")[1]) for data in (arrows, tmp_path / "labelme")
+    )
+    assert own["keypoints"]["AP50"] > 0.3
+    assert other["keypoints"]["AP50"] == pytest.approx(own["keypoints"]["AP50"], abs=0.1)  # LabelMe states no areas

@@ -137,7 +137,7 @@ def test_a_poor_model_keeps_the_documented_numbering(tmp_path, make_truth, seed)
     (tmp_path / "p.json").write_text(json.dumps(rows))
     found = read_prediction_file(tmp_path / "p.json", truth).found
     assert found.scores[found.images.argsort(kind="stable")].tolist() == [row["score"] for row in rows]
-    assert all(part.labels.tolist() == [0, 1] for part in found)
+    assert found.labels.tolist() == [0, 1] * len(truth)
 
 
 def test_another_order_of_the_datasets_own_image_ids_is_refused(dataset, score):

@@ -99,6 +99,8 @@ def fit(
             )
         else:
             plan.reason += f" It predicts an image in about {1000 * costs.prediction:.0f} ms here."
+    for warning in plan.warnings:
+        logger.warning("%s", warning)
     spent = IMPORTING + time.perf_counter() - started
     _fit_length(plan, costs, builder.config["global_batch_size"], seconds, spent)
     file.parent.mkdir(parents=True, exist_ok=True)

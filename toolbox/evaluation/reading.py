@@ -3,7 +3,7 @@
 import logging
 import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from operator import attrgetter
@@ -25,7 +25,7 @@ from toolbox.evaluation.maps import read_map
 from toolbox.evaluation.numbering import ABSENT, AllClasses, images_of, labels_of, split_of
 from toolbox.evaluation.rows import Key, Rows, coded
 from toolbox.evaluation.writing import FORMAT_VERSION
-from toolbox.structures import Fields, Keypoints, Mask, Masks
+from toolbox.structures import Fields, Keypoints, Mask, Masks, Skeleton
 
 logger = logging.getLogger(__name__)
 
@@ -73,6 +73,7 @@ class _Record(msgspec.Struct, Generic[Shown]):
     score_thr: Number | None = None
     scoring_thr: Number | None = None
     scoring_cap: Number | None = None
+    keypoint_names: tuple[str, ...] = ()
 
     @property
     def thresholds(self) -> tuple[float, float] | None:
@@ -111,7 +112,7 @@ def read_prediction_file(
         image_of = images_of(path, rows, truth)
     images, labels = image_of[rows.images], labels_of(path, rows, truth, image_of, all_classes)[rows.classes]
 
-    found = Found(images, rows.boxes, rows.scores, labels, rows.fields)
+    found = Found(images, rows.boxes, rows.scores, labels, _in_order_of(truth, rows.fields, records.values(), path))
     found = found.take(np.flatnonzero(labels != ABSENT)) if ABSENT in labels else found
     # A prediction keeps every box, where `tbx test` scores the best ones.
     if stated_caps := {image: each.scoring_cap for image, each in records.items() if each.scoring_cap is not None}:
@@ -124,6 +125,26 @@ def read_prediction_file(
     evident = CUT_ABOVE < lowest < 1 and not (stated and all(stated))
     missing = len(truth) - len(records) if records else 0
     return PredictionFile(found, cut_at, scored_at, lowest if evident else None, missing)
+
+
+def _in_order_of(truth: Annotations, fields: Fields, records: Iterable[_Record], path: Path) -> Fields:
+    """With their keypoints as the labels have them: by name, if both sides give names."""
+    if "keypoints" not in fields or "keypoints" not in truth.fields:
+        return fields
+    points, labelled, names = fields["keypoints"], truth.fields["keypoints"], {each.keypoint_names for each in records}
+    if not any(names):
+        if truth.format not in ("coco", "yolo"):  # whose points have no order of their own
+            logger.info("%s: its keypoints are taken to be %s.", path, ", ".join(map(repr, labelled.skeleton.names)))
+        return fields
+    try:
+        if len(names) > 1 or len(own := names.pop()) != points.values.shape[1]:
+            raise ValueError("its `keypoint_names` are not those of all its keypoints")
+        return Fields(fields | {"keypoints": Keypoints(points.values, Skeleton(own)).arranged(labelled.about())})
+    except ValueError as error:
+        problem = str(error).replace("the model's", "the labels'")
+        raise InputError(
+            f"{path}: {problem}. Score one model's predictions, against labels of the same points."
+        ) from None
 
 
 def _is_map(path: Path) -> bool:

@@ -11,7 +11,7 @@ from toolbox.deferred import Tensor, torch
 from toolbox.errors import first_few
 from toolbox.registry import FIELDS
 from toolbox.structures.fields import Colour, Points
-from toolbox.structures.skeleton import Skeleton
+from toolbox.structures.skeleton import Skeleton, coco_places
 
 SLACK = 1  # pixels past an image's edge
 SHOWN_FROM = 0.2  # a score
@@ -85,6 +85,8 @@ class Keypoints(Points):
         named = [value for value in values if isinstance(value, Mapping)]
         names = sorted({name for value in named for name in value}, key=lambda name: (name.zfill(9), name))
         names = names if all(map(str.isdecimal, names)) else sorted(names)
+        if places := coco_places(names):
+            names = [name for _, name in sorted(zip(places, names, strict=True))]
         rows = [[v.get(name, (0, 0, 0)) for name in names] if isinstance(v, Mapping) else v for v in values]
         points = {index: np.array(row, float).reshape(-1, 3) for index, row in enumerate(rows) if row is not None}
         table = np.full((len(rows), max(map(len, points.values()), default=0), 3), np.nan)

@@ -5,10 +5,17 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
-# In the order of COCO's: nose, eyes, ears, shoulders, elbows, wrists, hips, knees and ankles (Lin et al., 2014).
+_LIMBS = ("eye", "ear", "shoulder", "elbow", "wrist", "hip", "knee", "ankle")
+COCO_NAMES = ("nose", *(f"{side}_{limb}" for limb in _LIMBS for side in ("left", "right")))  # Lin et al., 2014
 COCO_SIGMAS = (0.026, *(s for s in (0.025, 0.035, 0.079, 0.072, 0.062, 0.107, 0.087, 0.089) for _ in range(2)))
 USUAL_SIGMA = 0.05
 _OPPOSITE = {"left": "right", "right": "left", "l": "r", "r": "l"}
+
+
+def coco_places(names: Sequence[str]) -> list[int] | None:
+    """Where each name stands among COCO's, if these are its 17 in any order."""
+    plain = [re.sub(r"[\s-]+", "_", name.strip().lower()) for name in names]
+    return list(map(COCO_NAMES.index, plain)) if sorted(plain) == sorted(COCO_NAMES) else None
 
 
 @dataclass(frozen=True)
@@ -64,5 +71,7 @@ class Skeleton:
 
     def tolerances(self) -> list[float]:
         """The sigmas of OKS: those stated, or else COCO's for 17 points and `USUAL_SIGMA` for any other number."""
-        count = len(self.names)
+        count, places = len(self.names), coco_places(self.names)
+        if places and not self.sigmas:
+            return [COCO_SIGMAS[at] for at in places]
         return list(self.sigmas or (COCO_SIGMAS if count == len(COCO_SIGMAS) else [USUAL_SIGMA] * count))

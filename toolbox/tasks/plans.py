@@ -60,6 +60,7 @@ class Plan:
     rival: "tuple[Plan, str] | None" = None
     """The plan under the other `--prefer`, and an image on which to time both."""
 
+    warnings: list[str] = field(default_factory=list)
     choices: list[tuple[str, dict[str, Any]]] = field(default_factory=list)
 
     def choose(self, reason: str, keys: Mapping[str, Any]) -> None:
@@ -100,7 +101,7 @@ class Plan:
                     node[part] = node.get(part) or {}
                     node = node[part]
                 node[last] = plain(value, key)
-        lines = [*_comment(self.reason, ""), f"_base_ = {self.base!r}"]
+        lines = [*_comment(" ".join([self.reason, *self.warnings]), ""), f"_base_ = {self.base!r}"]
         for key, value in tree.items():
             lines += ["", *_lines(f"{key} = ", value, key, reasons, "")]
         return "\n".join(lines) + "\n"

@@ -17,6 +17,7 @@ from toolbox.data.splits.boxes import read_split
 from toolbox.data.tiling import Tiling, tile_dataset
 from toolbox.data.writers.conversion import convert_dataset
 from toolbox.errors import InputError
+from toolbox.structures.skeleton import COCO_NAMES, Skeleton
 
 # A frame with a hole, and a piece apart from it.
 PIXELS = np.zeros((32, 64), bool)
@@ -256,3 +257,59 @@ def test_damaged_masks_do_not_stop_a_conversion_of_boxes(tmp_path, caplog):
     source = coco(tmp_path / "in", [{"segmentation": [[1, 2, 3]]}, {"segmentation": [None]}])
     assert len(convert_dataset(source, tmp_path / "out", "voc")["all"].labels) == 2
     assert "annotations[0].segmentation" in caplog.text
+
+
+GROUPED = {
+    "box": ('<box label="cat" group_id="1" xtl="8" ytl="2" xbr="40" ybr="30"/>', "rectangle", [[8, 2], [40, 30]]),
+    "polygon": (
+        '<polygon label="cat" group_id="1" points="10,4;30,4;30,14;20,14;20,24;10,24"/>',
+        "polygon",
+        [[10, 4], [30, 4], [30, 14], [20, 14], [20, 24], [10, 24]],
+    ),
+    "point": ('<points label="cat" group_id="1" points="12,6"/>', "point", [[12, 6]]),
+}
+
+
+@pytest.mark.parametrize("tool", ["cvat", "labelme"])
+@pytest.mark.parametrize(
+    ("order", "count"), [("box polygon point", 1), ("point polygon box", 1), ("box polygon box", 2)]
+)
+def test_a_box_and_an_outline_of_one_group_are_one_object(tmp_path, tool, order, count):
+    shapes = [GROUPED[name] for name in order.split()]
+    if tool == "cvat":
+        root = cvat(tmp_path, "".join(shape[0] for shape in shapes))
+    else:
+        root = labelme(tmp_path, [{"label": "cat", "group_id": 1, "shape_type": a, "points": b} for _, a, b in shapes])
+    labels = read_split(root, detailed=True)
+    assert np.hstack(labels.bounds).tolist() == [[8, 2, 40, 30]] * count
+    assert labels.fields["mask"].values[0].geometry().area == 300
+    assert ("keypoints" in labels.fields) == ("point" in order)
+
+
+@pytest.mark.parametrize("to", ["cvat", "labelme"])
+def test_cocos_points_come_back_from_a_tool_in_order_with_their_flags_and_sigmas(tmp_path, caplog, to):
+    points = [[11 + at, 5 + at, 1 + at % 2] for at in range(17)]
+    source = coco(tmp_path / "in", [{"keypoints": np.ravel(points).tolist()}], keypoints=COCO_NAMES, skeleton=[[1, 2]])
+    convert_dataset(source, tmp_path / "out", to)
+    labels = read_split(tmp_path / "out", detailed=True)
+    assert labels.classes == ("cat",) and labels.fields["keypoints"].values.tolist() == [points]
+    assert "the keypoints' order, edges" in caplog.text
+    sigmas = dict(zip(sorted(COCO_NAMES), Skeleton(sorted(COCO_NAMES)).tolerances(), strict=True))
+    assert (sigmas["left_ankle"], sigmas["nose"], sigmas["right_hip"]) == (0.089, 0.026, 0.107)
+
+
+@pytest.mark.parametrize("to", ["coco", "yolo-seg"])
+def test_polygons_that_all_have_four_corners_are_converted_as_masks(tmp_path, to):
+    corners = [[10, 4], [40, 8], [36, 28], [12, 20]]
+    convert_dataset(labelme(tmp_path / "in", [{"label": "cat", "points": corners}]), tmp_path / "out", to)
+    dataset = open_dataset(tmp_path / "out", detailed=True)
+    (mask,) = dataset.read(next(iter(dataset.splits))).with_masks().fields["mask"].values
+    assert mask.geometry().area == pytest.approx(shapely.Polygon(corners).area, rel=1e-3)
+
+
+def test_yolo_keeps_two_objects_in_one_box_and_says_which_points_it_cannot_hold(tmp_path, caplog):
+    rows = [{"id": 1, "keypoints": [16, 8, 2, 80, 8, 2]}, {"id": 2, "keypoints": [32, 16, 1, 64, 16, 2]}]
+    convert_dataset(coco(tmp_path / "in", rows, keypoints=["a", "b"]), tmp_path / "out", "yolo-pose")
+    lines = np.loadtxt(next((tmp_path / "out").rglob("labels/a.txt")))
+    assert lines[:, 5:].tolist() == [[0.25, 0.25, 2, 0, 0, 0], [0.5, 0.5, 1, 1, 0.5, 2]]
+    assert "keypoints outside the image, so 1 object(s)" in caplog.text

@@ -35,8 +35,11 @@ def add_shape(loose: LoosePoints, shape: Element, label: str | None, place: str)
     difficult = bool(ticked & {"difficult", "ignore"})
     group = None if shape.get("group_id") in (None, "0") else shape.get("group_id")
     count = len(labels.names)
-    if shape.tag in ("box", "ellipse"):
-        (labels.add if shape.tag == "box" else labels.add_ellipse)(name, _box(labels, shape, place), difficult)
+    if shape.tag == "box":
+        corners = _box(labels, shape, place)
+        labels.add_box(name, corners, difficult, group if corners[1] == corners[3] else None)
+    elif shape.tag == "ellipse":
+        labels.add_ellipse(name, _box(labels, shape, place), difficult, group)
     elif shape.tag == "polygon":
         labels.add_polygon(name, _points(shape, place), difficult, group)
     elif shape.tag == "polyline":

@@ -49,6 +49,7 @@ class ImageLabels:
     _quadrilaterals: set[int] = field(default_factory=set)
     _polygons: dict[int, list[float]] = field(default_factory=dict)  # the points of those that are not their corners
     _groups: dict[Hashable, int] = field(default_factory=dict)
+    _boxed: set[Hashable] = field(default_factory=set)  # among those
     _fields: dict[int, Mapping[str, Any]] = field(default_factory=dict)
     _regions: dict[int, list[Unread]] = field(default_factory=dict)
     unit: tuple[float, float] = (1, 1)  # of the polygons, in pixels
@@ -83,11 +84,18 @@ class ImageLabels:
             self._polygons[len(self.names)] = points
             self.add_part(name, corners_around(points), difficult, None, lambda: Rings(tuple(rings)))
 
-    def add_ellipse(self, name: str, corners: list[float], difficult: bool) -> None:
+    def add_box(self, name: str, corners: list[float], difficult: bool, group: Hashable) -> None:
+        """An upright one. With the outlines of its class and `group` it is one object, but not with another box."""
+        self.add_part(name, corners, difficult, None if (name, group) in self._boxed else group, lambda: None)
+        self._boxed.add((name, group))
+
+    def add_ellipse(self, name: str, corners: list[float], difficult: bool, group: Hashable = None) -> None:
         """From the box around it, which may be turned."""
         first, second, _, last = np.reshape(corners, (4, 2))
         shares = (1 + np.column_stack([np.cos(_TURNS), np.sin(_TURNS)])) / 2
-        self.add_part(name, corners, difficult, None, lambda: Rings((first + shares @ [second - first, last - first],)))
+        self.add_part(
+            name, corners, difficult, group, lambda: Rings((first + shares @ [second - first, last - first],))
+        )
 
     def add_part(self, name: str, corners: list[float], difficult: bool, group: Hashable, region: Unread) -> None:
         """Parts with one class and one `group` other than None are one object."""

@@ -105,7 +105,7 @@ def _add_shape(labels: ImageLabels, loose: LoosePoints, shape: Any, place: str) 
         loose.add(name, points, _marked(shape, ("difficult", "occluded"), place), group)
     elif kind in _FOUR_CORNERS:
         labels.oriented = True
-        (labels.add_ellipse if kind == "ellipse" else labels.add)(name, points, difficult)
+        (partial(labels.add_ellipse, group=group) if kind == "ellipse" else labels.add)(name, points, difficult)
     elif kind == "polygon":
         labels.add_polygon(name, points, difficult, group)
     elif kind == "mask":  # its points are the corners of the box that holds it
@@ -113,9 +113,9 @@ def _add_shape(labels: ImageLabels, loose: LoosePoints, shape: Any, place: str) 
         labels.add_part(name, corners, difficult, group, partial(_pixels, shape.get("mask"), corners, f"{place}.mask"))
     elif kind == "circle":
         (x, y), radius = points[:2], dist(points[:2], points[2:4])
-        labels.add_ellipse(name, corners_around([x - radius, y - radius, x + radius, y + radius]), difficult)
+        labels.add_ellipse(name, corners_around([x - radius, y - radius, x + radius, y + radius]), difficult, group)
     elif kind == "rectangle":
-        _add_rectangle(labels, name, points, difficult, shape, place)
+        _add_rectangle(labels, name, points, difficult, group, shape, place)
     else:
         labels.changes[CUBOIDS if kind == "cuboid" else LINES] += 1
         labels.add(name, corners_around(points), difficult)
@@ -138,7 +138,13 @@ def _pixels(text: Any, corners: list[float], place: str) -> Spans | None:
 
 
 def _add_rectangle(
-    labels: ImageLabels, name: str, points: list[float], difficult: bool, shape: dict[str, Any], place: str
+    labels: ImageLabels,
+    name: str,
+    points: list[float],
+    difficult: bool,
+    group: str | None,
+    shape: dict[str, Any],
+    place: str,
 ) -> None:
     """It is two opposite corners, in either order, or all four."""
     if len(points) == 8 and len(set(points[0::2])) > 2 and len(set(points[1::2])) > 2:
@@ -149,7 +155,7 @@ def _add_rectangle(
             " Give its four turned corners, with the shape_type 'rotation'."
         )
     else:
-        labels.add(name, corners_around(points), difficult)
+        labels.add_box(name, corners_around(points), difficult, group)
 
 
 def _marked(shape: dict[str, Any], keys: tuple[str, ...], place: str) -> bool:

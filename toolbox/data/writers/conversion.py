@@ -56,7 +56,7 @@ def write_dataset(
 ) -> dict[str, Annotations]:
     dataset, out = open_dataset(path, detailed=True), Path(out).expanduser()
     check_destination(dataset.path, out)
-    splits = _with_the_same_fields(relabel(_with_one_class_list(dataset, _read(dataset, target), target)))
+    splits = _with_the_same_fields(relabel(_with_one_class_list(dataset, _read(dataset, target), target)), target)
     if target.needs and target.needs not in next(iter(splits.values())).fields:
         raise InputError(f"{dataset.path}: no object has the {target.needs} that {target.name} is for. Use --to yolo.")
     held_out = _held_out(path, splits) if target.needs_validation else set()
@@ -76,9 +76,11 @@ def write_splits(
     return placed
 
 
-def _with_the_same_fields(splits: dict[str, Annotations]) -> dict[str, Annotations]:
+def _with_the_same_fields(splits: dict[str, Annotations], target: Target) -> dict[str, Annotations]:
     """And in the same form, though a split may lack a keypoint."""
     names = {name for labels in splits.values() for name in labels.fields}
+    if (target.needs == "mask" or isinstance(target, Coco)) and any(labels.oriented for labels in splits.values()):
+        names.add("mask")  # which is how they hold four corners
     splits = {name: labels.with_masks() if "mask" in names else labels for name, labels in splits.items()}
     whole = Fields.cat([labels.fields.filled(sorted(names), len(labels.labels)) for labels in splits.values()])
     ends = np.cumsum([len(labels.labels) for labels in splits.values()]).tolist()

@@ -1,6 +1,7 @@
 """Fits labels to what a target format holds, and counts in the log all that this changes."""
 
 import logging
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -11,6 +12,9 @@ from toolbox.data.checks.boxes import boxes_past_the_edge, images_with, repeated
 from toolbox.data.clipping import corners_within
 from toolbox.data.formats.outlines import UPRIGHT_CORNERS
 from toolbox.data.writers.targets import Target
+from toolbox.deferred import torch
+from toolbox.structures import Fields
+from toolbox.structures.keypoints import SLACK
 
 logger = logging.getLogger(__name__)
 
@@ -49,6 +53,8 @@ def fit_labels(labels: Annotations, target: Target) -> Annotations:
             report(field.labelled, *_LOST.get(name, (f"the field {name!r}", "lose it")))
         elif name == target.needs == "mask":
             report(~field.labelled, "a box without a mask", "get their box as one")
+    if "keypoints" in labels.fields and _holds(target, "keypoints"):
+        labels = _with_fitting_points(labels, target, report)
     if "area" not in target.holds:
         low, high = labels.bounds
         own_area = np.abs(labels.areas - (high - low).prod(1)) > 1
@@ -61,10 +67,27 @@ def fit_labels(labels: Annotations, target: Target) -> Annotations:
         labels = labels.keep_objects(~lost)
         report(boxes_past_the_edge(labels, _ROUNDING), "boxes past the image's edge", "are clipped")
         labels = _clipped(labels)
-        repeated, _ = repeated_boxes(labels)
+        repeated = repeated_boxes(labels)[0] & (not target.needs)  # whose masks or keypoints may differ
         report(repeated, "the same box twice", "are dropped")
         labels = labels.keep_objects(~repeated)
     return labels
+
+
+def _with_fitting_points(labels: Annotations, target: Target, report: Callable[..., None]) -> Annotations:
+    points = labels.fields["keypoints"]
+    skeleton, values = points.skeleton, points.values.numpy()
+    if not _holds(target, "hidden points") and "score" not in labels.fields:
+        report((values[..., 2] == 1).any(1), "hidden keypoints", "have them as visible ones")
+    if not _holds(target, "skeleton") and "score" not in labels.fields:
+        lost = [key for key in ("edges", "flip_idx", "sigmas") if getattr(skeleton, key)]
+        report(points.labelled, f"the keypoints' {', '.join(['order', *lost])}", "keep only their names and places")
+    if not target.needs_sizes:
+        return labels
+    sizes = labels.sizes[labels.owners][:, None]
+    outside = ((values[..., :2] < -SLACK) | (values[..., :2] > sizes + SLACK)).any(2) & (values[..., 2] > 0)
+    report(outside.any(1), "keypoints outside the image", "lose those")
+    kept = points.like(torch.from_numpy(np.where(outside[..., None], 0, values)))
+    return replace(labels, fields=Fields(labels.fields | {"keypoints": kept}))
 
 
 def _holds(target: Target, field: str) -> bool:

@@ -21,7 +21,8 @@ _VALIDATION = ("val", "valid", "validation")
 
 class Target(ABC):
     name: ClassVar[str]
-    holds: ClassVar[tuple[str, ...]]  # of rotation, crowd, difficult, area, classes (a list), a field or all fields
+    # Of rotation, crowd, difficult, area, classes (a list), hidden points, skeleton, a field or all fields.
+    holds: ClassVar[tuple[str, ...]]
     needs: ClassVar[str | None] = None  # a field that it is for
     needs_sizes: ClassVar[bool] = False  # whether boxes are fractions of their image
     needs_validation: ClassVar[bool] = False  # whether its tools refuse data without a `train` and a `val`

@@ -23,9 +23,12 @@ class _Shape(NamedTuple):
     box: list[float]  # cx, cy, width, height, and degrees clockwise from 0 to 360
     corners: np.ndarray
     outline: np.ndarray | None  # [K, 2]
-    points: dict[str, list[float]]  # the keypoints that are labelled
+    points: dict[str, list[float]]  # the keypoints that are labelled: x, y and COCO's flag, or a score
     difficult: bool
     score: float | None
+
+    def hides(self, point: str) -> bool:
+        return self.score is None and self.points[point][2] == 1
 
 
 def _shapes(labels: Annotations, image: int) -> Iterator[_Shape]:
@@ -48,7 +51,7 @@ def _shapes(labels: Annotations, image: int) -> Iterator[_Shape]:
         yield _Shape(
             *(at + 1, labels.classes[labels.labels[own][at]], [*box, round(np.degrees(angle), 4) % 360], corners[at]),
             one_ring(rings[at]) if rings[at] else None,
-            {name: [x, y] for name, (x, y, seen) in points if seen > 0},
+            {name: point for name, point in points if point[2] > 0},
             bool(labels.difficult[own][at]),
             float(fields["score"][at]) if "score" in fields else None,
         )
@@ -66,7 +69,7 @@ def _write_xml(path: Path, root: Element) -> None:
 class Cvat(Target):
     """CVAT for images 1.1. Keypoints are points in their object's group."""
 
-    name, holds = "cvat", ("rotation", "difficult", "classes", "mask", "keypoints")
+    name, holds = "cvat", ("rotation", "difficult", "classes", "mask", "keypoints", "hidden points")
 
     def write(self, root: Path, splits: Mapping[str, Annotations], held_out: Set[str]) -> None:
         for split, labels in splits.items():
@@ -76,7 +79,8 @@ class Cvat(Target):
             SubElement(task, "name").text, SubElement(task, "size").text = self.info or split, str(len(labels))
             listed = SubElement(task, "labels")
             for name in dict.fromkeys([*labels.classes, *_point_names(labels)]):
-                SubElement(SubElement(listed, "label"), "name").text = name
+                SubElement(label := SubElement(listed, "label"), "name").text = name
+                SubElement(label, "type").text = "any" if name in labels.classes else "points"
             for image, (path, (width, height)) in enumerate(
                 zip(labels.paths.tolist(), labels.sizes.tolist(), strict=True)
             ):
@@ -101,12 +105,13 @@ class Cvat(Target):
         )
         if shape.difficult:
             SubElement(element, "attribute", name="difficult").text = "true"
-        for name, (x, y) in shape.points.items():
-            SubElement(entry, "points", {"label": name, **common, "points": f"{x:.3f},{y:.3f}"})
+        for name, (x, y, _) in shape.points.items():
+            own = {"occluded": str(int(shape.hides(name))), "points": f"{x:.3f},{y:.3f}"}
+            SubElement(entry, "points", {"label": name, **common, **own})
 
 
 class LabelMe(Target):
-    name, holds = "labelme", ("rotation", "difficult", "mask", "keypoints")
+    name, holds = "labelme", ("rotation", "difficult", "mask", "keypoints", "hidden points")
 
     def image_folder(self, split: str) -> Path:
         return home(split)
@@ -136,7 +141,8 @@ class LabelMe(Target):
         kind, flags = "rectangle" if upright else "polygon", {"difficult": True} if shape.difficult else {}
         yield {"label": shape.name, "points": points.round(3).tolist(), "shape_type": kind, "flags": flags, **common}
         for name, point in shape.points.items():
-            yield {"label": name, "points": [point], "shape_type": "point", "flags": {}, **common}
+            flags = {"occluded": True} if shape.hides(name) else {}
+            yield {"label": name, "points": [point[:2]], "shape_type": "point", "flags": flags, **common}
 
 
 class LabelStudio(Target):
@@ -187,6 +193,6 @@ def _regions(shape: _Shape, size: np.ndarray) -> Iterator[dict[str, Any]]:
         whole = region("polygonlabels", shape.name, points=(shape.outline * percent).tolist())
     yield {"id": f"object{shape.number}", **whole} | ({} if shape.score is None else {"score": shape.score})
     for at, (name, point) in enumerate(shape.points.items()):
-        x, y = point * percent
+        x, y = point[:2] * percent
         place = {"id": f"object{shape.number}point{at}", "parentID": f"object{shape.number}"}
         yield place | region("keypointlabels", name, x=x, y=y, width=0.5)

@@ -76,7 +76,7 @@ class YoloSeg(Yolo):
 
 
 class YoloPose(Yolo):
-    name, holds, needs = "yolo-pose", ("keypoints", "classes"), "keypoints"
+    name, holds, needs = "yolo-pose", ("keypoints", "hidden points", "skeleton", "classes"), "keypoints"
 
     def numbers(self, labels: Annotations) -> list[np.ndarray]:
         points = labels.fields["keypoints"].values.nan_to_num().numpy()

@@ -15,7 +15,7 @@ from toolbox.errors import InputError, did_you_mean, first_few
 from toolbox.evaluation.maps import geojson, write_geopackage
 from toolbox.evaluation.writing import coco_rows, detection_rows
 from toolbox.inference.results import Result
-from toolbox.structures import ROTATED, Detections, Mask
+from toolbox.structures import ROTATED, Detections, Keypoints, Mask
 from toolbox.visualization import draw_boxes, draw_detections
 from toolbox.visualization.boxes import draw_tracks
 from toolbox.visualization.labelling import SMALLEST_SIDE
@@ -103,7 +103,9 @@ class Prediction(Result):
         for row, second in zip(rows, self.then, strict=False):
             row |= second.of_a_box()[2]
         branches = {name: detection_rows(branch, self.classes) for name, branch in self.detections.branches.items()}
-        return {**self.cut, **self.tally, "detections": rows} | ({"branches": branches} if branches else {})
+        points = self.detections.fields.get("keypoints")
+        names = {"keypoint_names": list(points.skeleton.names)} if isinstance(points, Keypoints) else {}
+        return {**self.cut, **self.tally, **names, "detections": rows} | ({"branches": branches} if branches else {})
 
     def to_numpy(self) -> np.ndarray:
         """[K, D + 2]: each box, its score, and its label as a position in `classes`."""

@@ -70,6 +70,11 @@ def learn_angles(plan: Plan, survey: Survey, keys: dict[str, Any]) -> None:
 def learn_fields(plan: Plan, survey: Survey, request: Request) -> None:
     branch = {"num_samples": int(np.clip(2 * survey.objects / survey.images, 8, 16 if request.on_cpu else 64))}
     branch |= {} if request.on_cpu or request.prefer == "speed" else {"channels": 128, "num_convs": 4}
+    for name, share in survey.scarce:
+        word = "masks" if name == "mask" else name
+        plan.warnings.append(
+            f"Only {int(100 * share)}% of the objects have {word}, so none are learnt. --task {word} learns them."
+        )
     for name in survey.fields:
         if not value_at(plan.config(), f"model.fields.{name}"):
             reason = f"The labels give each object its {name}, which a branch learns. --task boxes leaves it out."

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from toolbox.data.annotations import Annotations
+from toolbox.data.annotations import NEARLY_ALL, Annotations
 from toolbox.data.headers import for_each_file
 from toolbox.data.io.bands import Bands
 from toolbox.data.io.images import Scale
@@ -34,11 +34,15 @@ class SurveyedData(DetectionDataset):
             [], request.data, request.train_split, filter_cfg=lenient, learnt_fields=fields, bands=request.bands
         )
         self.asked = request.learn
+        self.scarce: dict[str, float] = {}
 
     def _require_fields(self) -> None:
         if self.asked:
             super()._require_fields()
         else:
+            counted = self.truth.keep_objects(~self.truth.ignored).fields
+            shares = {name: float(counted[name].labelled.mean()) for name in ASKED_FOR[None] if name in counted}
+            self.scarce = {name: share for name, share in shares.items() if 0 < share < NEARLY_ALL}
             self.truth = with_only(self.truth, self.truth.usual_details())
 
 
@@ -66,6 +70,7 @@ class Survey:
         None  # `sizes` and `lengths` in the files' pixels
     )
     fields: tuple[str, ...] = ()  # to learn
+    scarce: tuple[tuple[str, float], ...] = ()  # fields that too few objects have, with their share
     unpaired: bool = False  # whether there are keypoints, and nothing says which a mirror swaps
     bands: int | None = None  # that are used, unless the images are 8-bit pictures
     on_ground: bool = False  # whether they are georeferenced

@@ -73,8 +73,8 @@ class DetectionTask(Task):
 
     def _surveyed(self, request: Request) -> tuple[Survey, bool, str]:
         """With whether to learn angles, and an image of the usual size."""
-        data: DetectionDataset = SurveyedData(request)
-        validation = DetectionDataset([], None, request.val_split)
+        data = SurveyedData(request)
+        validation: Any = DetectionDataset([], None, request.val_split)
         try:
             data.open_for_training(validation)
         except InputError as error:
@@ -85,7 +85,8 @@ class DetectionTask(Task):
         may_turn = request.learn != "boxes" and "mask" not in data.truth.fields
         rotated = request.learn == "rotated" or (may_turn and turned_share(data.truth) > TURNED)
         usual = data.truth.paths.tolist()[data.truth.sizes.prod(1).argsort()[len(data.truth) // 2]]
-        return survey(data.truth, len(validation), data.levels, rotated, bool(validation.ground)), rotated, usual
+        found = survey(data.truth, len(validation), data.levels, rotated, bool(validation.ground))
+        return replace(found, scarce=tuple(data.scarce.items())), rotated, usual
 
     def example_data(self, dataset: Any, folder: str, objects: int | None) -> Path | None:
         if not isinstance(dataset, DetectionDataset) or not (objects or dataset.data_root is None):
