@@ -24,17 +24,19 @@ def padded_detections(
 
     K is `max_per_img` or, unless `capped`, the most that an image has if that is more.
     """
-    classes, flat = candidates.scores.shape[2], candidates.scores.flatten(1)
-    levels, start = [], 0
+    # Only as many as pass in the busiest image go on, so a quiet batch is quick: first the priors, then their classes.
+    classes, surest = candidates.scores.shape[2], candidates.scores.amax(2)
+    peaks, priors = best(surest, greatest_count(surest > score_thr, at_least=2))
+    table, start = take(candidates.scores, priors).where(peaks.unsqueeze(2) >= 0, -1), 0
     for count in candidates.counts:
-        level = flat.narrow(1, start, count * classes)
-        chosen = level >= best(level, select.nms_pre)[0].amin(1, keepdim=True)
-        levels.append(level.where(chosen if capped else chosen | (level > select.score_thr), -1))
-        start = start + count * classes
-    flat = torch.cat(levels, 1)
-    # Only as many as pass in the busiest image go on, so a quiet batch is quick.
+        own = ((priors >= start) & (priors < start + count)).unsqueeze(2)
+        chosen = table >= best(table.where(own, -1).flatten(1), select.nms_pre)[0].amin(1).view(-1, 1, 1)
+        table = table.where(~own | (chosen if capped else chosen | (table > select.score_thr)), -1)
+        start = start + count
+    flat = table.flatten(1)
     passing = greatest_count(flat > score_thr, at_least=2)
     scores, places = best(flat, passing)
+    places = priors.gather(1, places // classes) * classes + places % classes
     passed = scores > score_thr
     if candidates.factors is not None:
         scores, order = (scores * candidates.factors.gather(1, places // classes)).where(passed, -1).topk(passing)

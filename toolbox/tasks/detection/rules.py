@@ -17,6 +17,7 @@ SPARSE = 0.1  # of an image that its objects cover
 TURNED = 0.25  # of the objects, which then lie any way up
 FEW_SCENES = 16  # which are seen in windows, whatever their size
 RARE = 0.05  # of the images that a class is in
+CHEAPER, MOST_FOR_SPEED = 8, 1.25  # times that a MobileNet's pixel is than a ResNet's; its most `plenty`
 COLOURS = {
     "type": "PhotoMetricDistortion",
     "brightness_delta": 16,
@@ -39,6 +40,8 @@ TRAINING, VALIDATION = "train_dataloader.dataset", "val_dataloader.dataset"
 
 def plan_detector(survey: Survey, request: Request, rotated: bool) -> Plan:
     plenty = plenty_of(request)
+    if request.prefer == "speed":
+        plenty = min(plenty_of(replace(request, prefer="accuracy", gflops=CHEAPER * request.gflops)), MOST_FOR_SPEED)
     plan = _transformer(survey, request, plenty, rotated) or _convolutional(survey, request, plenty, rotated)
     if request.prefer == "accuracy":
         count = int(np.clip(1.5 * survey.most_objects, 100, 400))

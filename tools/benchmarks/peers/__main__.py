@@ -21,7 +21,7 @@ from tools.benchmarks.peers import inputs, racing
 from tools.benchmarks.peers.nano_settings import BATCH, IMAGES, LOADED, PREDICTED
 from tools.benchmarks.peers.sides import Side, alternate
 
-OBJECTS = 100
+OBJECTS, SEEDS = 100, range(3)
 
 
 def spread(values, unit="", digits=2):
@@ -228,16 +228,38 @@ class Bench:
         (turns,) = alternate({"ours": self._side("ours", "help_command")}, self.rounds).values()
         row("`tbx --help`", spread(seconds(turns), " s"), "", "", "", len(turns), "")
 
-    def race(self):
+    def start_up(self):
         comparison()
-        for name, race in racing.RACES.items():
-            peer = self._peer_run(name)
-            ours, scores = racing.our_run(name, self.data.absolute(), self.folder / f"ours_{name}")
-            notes = [f"{figure} {scores[figure]:.3f} against {score:.3f}" for figure, score in peer["scores"].items()]
-            notes += ["NOT REACHED"] * any(scores[figure] < score for figure, score in peer["scores"].items())
-            notes += ["its time is from an earlier run"] * peer["earlier"]
-            work = f"`{' '.join([race.our_recipe, *race.our_options])}` on {name}"
-            versus(work, [ours], "its FCOS", [peer["seconds"]], "; ".join(notes))
+        check = [
+            "-m",
+            "toolbox",
+            "data",
+            "check",
+            f"{self.data.absolute()}/bccd",
+            "--sheet",
+            f"{self.folder}/sheet.jpg",
+        ]
+        commands = {"ours": check, "torch": ["-c", "import torch"]}
+        sides = {name: self._side("ours", "python_command", words=words) for name, words in commands.items()}
+        ours, theirs = map(seconds, alternate(sides, self.rounds).values())
+        versus("`tbx data check` on BCCD", ours, "`import torch`", theirs)
+
+    def race(self):
+        self._race("bccd")
+
+    def rotated_race(self):
+        self._race("ssdd")
+
+    def _race(self, name):
+        comparison()
+        race, peer = racing.RACES[name], self._peer_run(name)
+        runs = [racing.our_run(name, self.data.absolute(), self.folder / f"ours_{name}", seed) for seed in SEEDS]
+        ours = {figure: [scores[figure] for _, scores in runs] for figure in race.figures}
+        notes = [f"{key} {spread(ours[key], digits=3)} against {score:.3f}" for key, score in peer["scores"].items()]
+        notes += ["NOT REACHED"] * any(statistics.median(ours[key]) < score for key, score in peer["scores"].items())
+        notes += ["its time is from an earlier run"] * peer["earlier"]
+        work = f"`{' '.join([race.our_recipe, *race.our_options])}` on {name}"
+        versus(work, [took for took, _ in runs], "its FCOS", [peer["seconds"]] * len(runs), "; ".join(notes))
 
     def predict(self):
         peer, imported, exported = self._peer_run("bccd"), self.folder / "imported.pth", self.folder / "imported.onnx"
@@ -278,9 +300,11 @@ def main():
     for part in args.only:
         if not (homes[part] and (homes[part] / "bin/python").exists()):
             parser.error(f"the part {part} needs a Python environment, and has {homes[part]}. See docs/benchmarks.md")
-    if {"race", "predict"} & {*args.only} and not (args.data and all((args.data / n).is_dir() for n in racing.RACES)):
+    if {"race", "rotated_race", "predict", "start_up"} & {*args.only} and not (
+        args.data and all((args.data / n).is_dir() for n in racing.RACES)
+    ):
         parser.error(
-            "the parts race and predict need --data, a folder that holds bccd/ and ssdd/. Or choose with --only"
+            "the races, predict and start_up need --data, a folder that holds bccd/ and ssdd/. Or choose with --only"
         )
     os.environ["OMP_NUM_THREADS"] = os.environ["MKL_NUM_THREADS"] = str(args.threads)
     with tempfile.TemporaryDirectory() as scratch:

@@ -11,15 +11,20 @@ import torch
 
 from toolbox.apis.exporting import export
 from toolbox.config import load_config
+from toolbox.data.io.images import read_image
+from toolbox.data.loading import collate_images
 from toolbox.data.loading.loader import TrainBatches
 from toolbox.data.loading.sampler import SampleStream, divide_batch
+from toolbox.data.sample import Sample
 from toolbox.engine.builder import Builder
 from toolbox.engine.checkpoint import serialise
 from toolbox.engine.optim import build_optim_wrapper
 from toolbox.memory import keep_freed_memory
+from toolbox.tasks.detection.predictor import SCORE_THR
 from tools.benchmarks.peers.nano_settings import BATCH, LOADED, SIDE, STEPS, from_jpeg
 
 MODELS = {"horizontal": "rtmdet_nano", "rotated": "rotated_rtmdet_nano"}
+CANDIDATES = 50
 MOSAIC = [
     {"type": "Mosaic", "img_scale": (SIDE, SIDE)},
     {"type": "RandomResize", "scale": (2 * SIDE, 2 * SIDE), "ratio_range": (0.5, 1.5)},
@@ -65,26 +70,42 @@ def train(boxes, data, folder, threads):
     return lambda: statistics.median(step(next(batches)) for _ in range(STEPS))
 
 
-def _saved(boxes, folder):
+def _saved(boxes, folder, photo):
+    """Its scores are shifted so that `CANDIDATES` boxes in the photo go into NMS, which YOLO26 does without."""
+    torch.manual_seed(0)
     builder, facts = _builder(boxes), {"classes": [str(number) for number in range(80)]}
-    sections = {"state_dict": builder.model(facts).state_dict(), "config": builder.config, "facts": facts, "meta": {}}
+    model, pixels = builder.model(facts), read_image(photo)
+    batch = collate_images([Sample.unlabelled(pixels)], pixels.shape[1::-1])
+    with torch.no_grad():
+        for layer in (each for each in model.modules() if isinstance(each, torch.nn.BatchNorm2d)):
+            layer.momentum = 1
+        for layer in model.head.rtm_cls:
+            layer.weight.normal_(std=0.1)
+        shift = torch.tensor(SCORE_THR).logit() - model.logits(batch).flatten().topk(CANDIDATES).values[-1]
+        for layer in model.head.rtm_cls:
+            layer.bias += shift
+    sections = {"state_dict": model.state_dict(), "config": builder.config, "facts": facts, "meta": {}}
     with open(file := f"{folder}/nano_{boxes}.pth", "wb") as opened:
         opened.write(serialise({"format_version": 1, **sections}))
     return file
 
 
 def onnx(boxes, photo, folder, threads):
-    checkpoint = torch.load(file := _saved(boxes, folder))
-    for name, weight in checkpoint["state_dict"].items():  # or all scores are equal, and the export cannot be checked
-        if name == "head.rtm_cls.weight":
-            weight.normal_(std=0.5)
-    torch.save(checkpoint, file)
-    export(file, out := f"{folder}/nano_{boxes}.onnx")
+    export(_saved(boxes, folder, photo), out := f"{folder}/nano_{boxes}.onnx")
     return from_jpeg(out, photo, threads, lambda image: image[None])
 
 
 def cold(boxes, photo, folder):
-    command = [sys.executable, "-m", "toolbox", "predict", _saved(boxes, folder), photo, "--out", f"{folder}/found"]
+    command = [
+        sys.executable,
+        "-m",
+        "toolbox",
+        "predict",
+        _saved(boxes, folder, photo),
+        photo,
+        "--out",
+        f"{folder}/found",
+    ]
     return lambda: subprocess.run(command, capture_output=True, check=True).returncode
 
 

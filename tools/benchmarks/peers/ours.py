@@ -122,5 +122,9 @@ def rotated_ap(folder):
     return work
 
 
+def python_command(words):
+    return lambda: subprocess.run([sys.executable, *words], capture_output=True, check=True).returncode
+
+
 def help_command():
     return lambda: subprocess.run([Path(sys.executable).with_name("tbx"), "--help"], capture_output=True).returncode

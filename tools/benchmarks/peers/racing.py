@@ -26,7 +26,7 @@ class Race(NamedTuple):
 RACES = {
     "bccd": Race(
         "mmdet::fcos/fcos_r50-caffe_fpn_gn-head-center-normbbox-centeronreg-giou_1x_coco.py",
-        "fcos_quick",
+        "fcos_nano",
         ("--train-split", "trainval"),
         {"mAP": "coco/bbox_mAP", "AP50": "coco/bbox_mAP_50"},
     ),
@@ -145,11 +145,12 @@ def peer_run(name, peer, data, folder):
     }
 
 
-def our_run(name, data, folder):
+def our_run(name, data, folder, seed):
     """Like the peer's, it ends by scoring `test`, and by no earlier look at it. Neither has workers or a report."""
     race = RACES[name]
     shutil.rmtree(folder, ignore_errors=True)
     options = (
+        *("--seed", seed),
         "--val-split",
         "test",
         "--cfg-options",
