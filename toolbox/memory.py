@@ -4,18 +4,23 @@ import ctypes
 import gc
 import os
 import platform
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 import psutil
 
+GROUPS = Path("/proc/self/cgroup")
 MEMORY_LIMITS = Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
 def memory_bytes() -> int:
-    """The machine's, or a container's share of it."""
-    limits = [file.read_text().strip() for file in MEMORY_LIMITS if file.exists()]
+    """The machine's, or the share of a container or of a scheduler's job."""
+    own = re.findall(r"(?m)^(?:0:|\d+:memory):/(.*)", GROUPS.read_text()) if GROUPS.exists() else []
+    groups = {Path(), *(group for path in map(Path, own) for group in (path, *path.parents))}
+    files = [limit.parent / group / limit.name for limit in MEMORY_LIMITS for group in groups]
+    limits = [file.read_text().strip() for file in files if os.access(file, os.R_OK)]
     return min([psutil.virtual_memory().total, *(int(limit) for limit in limits if limit.isdecimal())])
 
 

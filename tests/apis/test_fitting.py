@@ -17,7 +17,7 @@ from toolbox.data.transforms import Pipeline
 from toolbox.engine.costs import Costs, balanced
 from toolbox.errors import InputError
 from toolbox.tasks import task_named
-from toolbox.tasks.plans import Plan, Request
+from toolbox.tasks.plans import Plan, Request, Start
 
 
 @pytest.fixture(autouse=True)
@@ -186,3 +186,18 @@ def test_a_cpu_trains_in_bfloat16_where_that_measures_faster(scenes, monkeypatch
     monkeypatch.setattr(fitting, "cpu_has_bfloat16", lambda: has_it)
     config = load_config(fitting.fit(scenes, prefer="speed", device="cpu", overrides=overrides))
     assert config["optim_wrapper"].get("dtype") == dtype
+
+
+def test_a_jobs_limit_bounds_the_memory_of_its_tasks(tmp_path, monkeypatch):
+    (tmp_path / "job/task").mkdir(parents=True)
+    for name, text in {"own": "0::/job/task\n", "job/limit": "1048576\n", "job/task/limit": "max\n"}.items():
+        (tmp_path / name).write_text(text)
+    monkeypatch.setattr(memory, "MEMORY_LIMITS", [tmp_path / "limit"])
+    monkeypatch.setattr(memory, "GROUPS", tmp_path / "own")
+    assert memory.memory_bytes() == 2**20
+
+
+def test_the_precision_that_suited_one_machine_is_not_inherited():
+    plan = Plan("toolbox::fcos/fcos_lite.py", "")
+    plan.start_from(Start("a.pth", load_config("fcos_lite", {"optim_wrapper.dtype": "bfloat16"})), 4)
+    assert "dtype" not in plan.config()["optim_wrapper"]

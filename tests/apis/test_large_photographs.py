@@ -10,6 +10,7 @@ from PIL import Image
 import toolbox
 from toolbox.data.io.images import read_image, read_shrunk
 from toolbox.data.transforms import Pipeline
+from toolbox.errors import InputError
 
 
 @pytest.mark.parametrize(
@@ -25,7 +26,7 @@ def test_the_factor_keeps_whole_sides_and_leaves_pixels_to_average(size, factor)
 def test_a_shrunk_image_is_upright_and_has_the_means_of_the_pixels(scenes, tmp_path, orientation, mode):
     (exif := Image.Exif())[0x112] = orientation
     Image.open(min(scenes.rglob("*.jpg"))).resize((640, 512)).convert(mode).save(file := tmp_path / "a.jpg", exif=exif)
-    whole, (small, factor) = read_image(file), read_shrunk(file, lambda _: 4)
+    whole, (small, factor, _) = read_image(file), read_shrunk(file, lambda _: 4)
     assert factor == 4 and np.abs(np.asarray(Image.fromarray(whole).reduce(4), float) - small).mean() < 1
 
 
@@ -52,3 +53,13 @@ def test_prediction_and_scoring_agree_with_each_other_and_with_the_whole_image(t
     assert status == 0 and json.loads(output)["mAP"] == pytest.approx(1), errors
     best = max(row["score"] for row in json.loads((tmp_path / "out/results.json").read_text()))
     assert best == pytest.approx(float(shrunk.detections.scores[0]), abs=2e-5)
+
+
+def test_a_result_outlives_its_file_and_a_damaged_file_is_named(trained, scenes, tmp_path):
+    predictor, photo = toolbox.load(trained.checkpoint), tmp_path / "a.jpg"
+    Image.open(min(scenes.rglob("val*.jpg"))).resize((1600, 1280)).save(photo)
+    whole, (result,) = read_image(photo), predictor(photo)
+    photo.write_bytes(photo.read_bytes()[:5000])
+    assert result.origin.small and np.array_equal(result.origin.read(), whole)
+    with pytest.raises(InputError, match=r"a\.jpg: cannot read"):
+        predictor(photo)

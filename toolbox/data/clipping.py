@@ -19,8 +19,11 @@ def clip_objects(corners: np.ndarray, size: tuple[int, int]) -> tuple[np.ndarray
     inside = (low >= 0).all(1) & (high <= size).all(1)
     cut = np.flatnonzero(~inside & (high > 0).all(1) & (low < size).all(1))
     corners, shares = corners.copy(), inside.astype(np.float64)
+    if not len(cut):
+        return corners, shares
+
     upright = cut[(corners[cut] == _upright(low[cut], high[cut])).all((1, 2))]
-    first, last = low[upright].clip(0), np.minimum(high[upright], size)
+    first, last = np.maximum(low[upright], 0), np.minimum(high[upright], size)
     shares[upright] = (last - first).prod(1) / np.maximum((high - low)[upright].prod(1), 1e-12)
     corners[upright] = _upright(first, last)
     if len(cut) == len(upright):

@@ -38,11 +38,12 @@ class Found:
         return ROTATED if self.boxes.shape[1] == ROTATED.dim else HORIZONTAL
 
     def take(self, rows: np.ndarray) -> "Found":
-        columns = (each.take(rows, 0) for each in (self.images, self.boxes, self.scores, self.labels))
-        return Found(*columns, self.fields.take(rows))  # type: ignore[call-arg]
+        boxes = self.boxes.take(rows, 0)
+        return Found(self.images[rows], boxes, self.scores[rows], self.labels[rows], self.fields.take(rows))
 
     def detections(self) -> Detections:
-        return Detections(*map(torch.from_numpy, (self.boxes, self.scores, self.labels)), self.fields)  # type: ignore[call-arg]
+        boxes, scores, labels = map(torch.from_numpy, (self.boxes, self.scores, self.labels))
+        return Detections(boxes, scores, labels, self.fields)
 
     def best_in_each(self, caps: np.ndarray) -> "Found":
         """The `caps[image]` best of each image."""

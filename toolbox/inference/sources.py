@@ -1,6 +1,7 @@
 """What a predictor is given: files, folders, patterns, URLs, videos and arrays, as one image after another."""
 
 import glob
+import io
 import logging
 import os
 import re
@@ -16,7 +17,8 @@ from toolbox import storage
 from toolbox.data.io.bands import as_picture
 from toolbox.data.io.folders import walk
 from toolbox.data.io.georeference import Georeference
-from toolbox.data.io.images import IMAGE_SUFFIXES, Scale, read_image, read_shrunk
+from toolbox.data.io.image_files import Encoded
+from toolbox.data.io.images import IMAGE_SUFFIXES, Scale, Shrunk, read_image, read_shrunk
 from toolbox.data.io.scenes import LARGE, Scene, open_image
 from toolbox.data.io.video import VIDEO_SUFFIXES, Video
 from toolbox.data.sample import Sample, Size
@@ -40,12 +42,14 @@ class Origin:
     levels: Scale | None = None
     frame: int | None = None  # from 0, in a video
     rate: float = 0.0  # that video's frames a second
-    small: Sample | None = field(default=None, repr=False)  # in place of the pixels, of a large JPEG
+    small: Shrunk | None = field(default=None, repr=False)  # in place of the pixels, of a large JPEG
     size: tuple[int, int] = field(init=False)  # width, height
     georeference: Georeference | None = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
-        height, width = self.small.original_size[::-1] if self.small else self.open().shape[:2]
+        height, width = (
+            (self.small.factor * side for side in self.small.pixels.shape[:2]) if self.small else self.open().shape[:2]
+        )
         self.size, self.georeference = (width, height), getattr(self.pixels, "georeference", None)
 
     @property
@@ -61,17 +65,19 @@ class Origin:
         """The pixels, on another scale if `levels` gives one."""
         if self.pixels is not None and levels in (None, self.levels):
             return self.pixels
+        if self.small:  # the file may have changed or gone since
+            return read_image(Encoded(self.name, io.BytesIO(self.small.content)), levels or self.levels)
         return open_image(self.source if self.local is None else self.local, levels or self.levels)
 
     def read(self, levels: Scale | None = None) -> np.ndarray:
         return np.asarray(self.open(levels))
 
     def for_pipeline(self) -> Sample | np.ndarray:
-        return self.small or self.read()
+        return Sample.unlabelled(self.small.pixels).shrunk(self.small.factor) if self.small else self.read()
 
     @property
     def held_bytes(self) -> int:
-        return getattr(self.small.image if self.small else self.pixels, "nbytes", 0)
+        return getattr(self.small.pixels if self.small else self.pixels, "nbytes", 0)
 
     def picture(self) -> np.ndarray:
         """RGB. That of a large raster is smaller than the image."""
@@ -108,7 +114,7 @@ def decode(
                 else:
                     own = source if not file or file == os.fspath(source) else file
                     if file and shrinking and (small := read_shrunk(local or file, shrinking)):
-                        yield Origin(own, None, file, local, levels, small=Sample.unlabelled(small[0]).shrunk(small[1]))
+                        yield Origin(own, None, file, local, levels, small=small)
                     else:
                         yield Origin(own, open_image(local or own, levels), file, local, levels)
             except InputError as error:
@@ -116,10 +122,9 @@ def decode(
 
 
 def are_files(images: Images) -> bool:
-    """Anything else is the caller's, who may not expect it to be read early or by another thread."""
-    return all(
-        isinstance(each, str | os.PathLike) for each in (images if isinstance(images, list | tuple) else [images])
-    )
+    """Local ones. A download could not be interrupted in another thread, nor may the caller's iterator expect one."""
+    given = images if isinstance(images, list | tuple) else [images]
+    return all(isinstance(each, str | os.PathLike) and not storage.is_url(each) for each in given)
 
 
 def in_order_of_numbers(frames: Images) -> Images:

@@ -63,7 +63,8 @@ class Model(nn.Module, ABC):
     def init_weights(self) -> None:
         """Load pretrained weights. Only a fresh run calls this, so opening a checkpoint downloads nothing."""
         with self.first_layers.in_rgb() if self.first_layers else nullcontext():
-            for part in self.children():
+            parts: list[Any] = list(self.children())
+            for part in parts:
                 if hasattr(part, "init_weights"):
                     part.init_weights()
 

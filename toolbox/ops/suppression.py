@@ -11,7 +11,7 @@ from toolbox.ops.backends import portable
 from toolbox.ops.inputs import check_one_device, check_shape, working_dtype
 from toolbox.ops.opaque import operator
 
-FEW_BOXES = 256  # which are not worth the seconds that torchvision takes to import
+FEW_BOXES = 256  # which are not worth the import of numba or torchvision
 
 
 def nms(boxes: Tensor, scores: Tensor, iou_threshold: float, labels: Tensor | None = None) -> Tensor:
@@ -82,6 +82,10 @@ def _horizontal_survivors(boxes: Tensor, class_sizes: list[int], threshold: floa
         runs = np.repeat(np.arange(len(class_sizes)), class_sizes)
         covers = portable.horizontal_iou(boxes.unsqueeze(1), boxes).cpu().double().numpy() > threshold
         return torch.from_numpy(portable.uncovered(covers & (runs[:, None] == runs))).to(boxes.device)
+    if boxes.is_cpu:
+        from toolbox.ops.backends.cpu.horizontal import horizontal_survivors
+
+        return horizontal_survivors(boxes, class_sizes, threshold)
     import torchvision
 
     kept = boxes.new_zeros(len(boxes), dtype=torch.bool)

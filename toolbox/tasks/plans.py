@@ -76,6 +76,7 @@ class Plan:
         self.choose("Their model.", {"model": {DELETE: True, **model}})
         if start.config["val_dataloader"].get("batch_size") == 1:
             self.choose("It predicts each image alone.", {"val_dataloader.batch_size": 1})
+        wrapper = {key: value for key, value in wrapper.items() if value != "bfloat16"}  # which suited their machine
         share = min(batch / start.config["global_batch_size"], 1)
         rate = wrapper["optimizer"].get("lr", 1e-3) * (share if wrapper["optimizer"]["type"] == "SGD" else share**0.5)
         wrapper = merged(wrapper, {"optimizer": {"lr": float(f"{rate:.2g}")}})

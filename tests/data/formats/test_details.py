@@ -313,3 +313,12 @@ def test_yolo_keeps_two_objects_in_one_box_and_says_which_points_it_cannot_hold(
     lines = np.loadtxt(next((tmp_path / "out").rglob("labels/a.txt")))
     assert lines[:, 5:].tolist() == [[0.25, 0.25, 2, 0, 0, 0], [0.5, 0.5, 1, 1, 0.5, 2]]
     assert "keypoints outside the image, so 1 object(s)" in caplog.text
+
+
+@pytest.mark.parametrize("step", [1, -1])
+def test_a_box_joins_its_outline_with_its_flags_and_leaves_it_its_angle(tmp_path, step):
+    outline = {"points": [[10, 14], [20, 4], [30, 14], [25, 19], [20, 24]]}
+    box = {"shape_type": "rectangle", "points": [[8, 2], [32, 26]], "flags": {"iscrowd": True, "difficult": True}}
+    labels = read_split(labelme(tmp_path, [{"label": "cat", "group_id": 1} | each for each in [outline, box][::step]]))
+    assert labels.crowd.tolist() == labels.difficult.tolist() == [True]
+    assert shapely.Polygon(labels.rotated().corners[0]).area == pytest.approx(200)

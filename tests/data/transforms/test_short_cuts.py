@@ -1,5 +1,7 @@
 """Quicker ways that must give what the plain ones do."""
 
+import pickle
+
 import cv2
 import numpy as np
 import pytest
@@ -9,7 +11,8 @@ from toolbox.data.clipping import clip_objects
 from toolbox.data.io import cache
 from toolbox.data.sample import Sample
 from toolbox.data.seeding import Draw
-from toolbox.data.transforms import Pipeline
+from toolbox.data.transforms import Pipeline, Transform
+from toolbox.tasks.detection import DetectionDataset
 
 
 def upright(boxes):
@@ -44,8 +47,31 @@ def test_upright_boxes_are_clipped_as_shapely_clips_them():
     np.testing.assert_allclose(corners[shares > 0], upright(shapely.bounds(visible[shares > 0])))
 
 
-@pytest.mark.parametrize(("memory", "kept"), [(2**30, True), (2**15, False)])
-def test_by_default_all_images_are_kept_or_none(monkeypatch, memory, kept):
+@pytest.mark.parametrize(
+    ("memory", "kept", "copied"), [(2**30, True, True), (2**18, True, False), (2**15, False, False)]
+)
+def test_by_default_all_images_are_kept_or_none(monkeypatch, memory, kept, copied):
     monkeypatch.setattr(cache, "memory_bytes", lambda: memory)
     pixels = cache.PixelCache(np.full((50, 2), 10), None)
     assert [pixels.lacks(index) for index in range(50)] == [kept] * 50
+    assert pickle.loads(pickle.dumps(pixels)).lacks(0) == copied  # as a spawned worker gets it
+
+
+class Blot(Transform):
+    def __call__(self, sample, rng):
+        sample.image[:] = 0
+        return sample
+
+
+class BlottedData(DetectionDataset):
+    def sample(self, index):
+        return Blot()(super().sample(index), None)
+
+
+@pytest.mark.parametrize(("kind", "steps"), [(DetectionDataset, [Blot()]), (BlottedData, [])])
+def test_a_plugin_may_write_on_an_image_without_changing_the_cache(scenes, kind, steps):
+    data = kind([], str(scenes))
+    data.open_for_training(DetectionDataset([]))
+    data.pipeline.steps = steps
+    assert not data.batch([Draw(0)], (80, 64)).inputs.any()
+    assert DetectionDataset.sample(data, 0).image.any()

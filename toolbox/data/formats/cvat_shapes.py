@@ -56,8 +56,8 @@ def add_shape(loose: LoosePoints, shape: Element, label: str | None, place: str)
     else:
         labels.changes[CUBOIDS] += 1
         labels.add(name, corners_around(numbers_of(shape, _CUBOID, place)), difficult)
-    if ticked & {"iscrowd", "is_crowd"} and len(labels.names) > count:
-        labels.crowds.add(count)
+    if ticked & {"iscrowd", "is_crowd"}:
+        labels.mark_crowd(count, name, group)
     loose.note(group, count)
 
 

@@ -86,7 +86,7 @@ class ImageLabels:
 
     def add_box(self, name: str, corners: list[float], difficult: bool, group: Hashable) -> None:
         """An upright one. With the outlines of its class and `group` it is one object, but not with another box."""
-        self.add_part(name, corners, difficult, None if (name, group) in self._boxed else group, lambda: None)
+        self.add_part(name, corners, difficult, None if (name, group) in self._boxed else group, None)
         self._boxed.add((name, group))
 
     def add_ellipse(self, name: str, corners: list[float], difficult: bool, group: Hashable = None) -> None:
@@ -97,11 +97,18 @@ class ImageLabels:
             name, corners, difficult, group, lambda: Rings((first + shares @ [second - first, last - first],))
         )
 
-    def add_part(self, name: str, corners: list[float], difficult: bool, group: Hashable, region: Unread) -> None:
-        """Parts with one class and one `group` other than None are one object."""
-        self._regions.setdefault(self._groups.get((name, group), len(self.names)), []).append(region)
-        if (whole := self._groups.get((name, group))) is not None:
-            self._polygons[whole] = self._polygons.get(whole, self.corners[whole]) + corners
+    def add_part(
+        self, name: str, corners: list[float], difficult: bool, group: Hashable, region: Unread | None
+    ) -> None:
+        """Parts with one class and one `group` other than None are one object. A box has no `region`."""
+        whole = self.joined(name, group)
+        outlined = whole in self._regions
+        if region:
+            self._regions.setdefault(len(self.names) if whole is None else whole, []).append(region)
+        if whole is not None:
+            earlier = self._polygons.get(whole, self.corners[whole]) if outlined else []
+            self._polygons[whole] = earlier + (corners if region else [])
+            self.difficult[whole] |= difficult
             self._quadrilaterals.discard(whole)
             self.corners[whole] = corners_around(self.corners[whole] + corners)
             self.changes[_PARTS] += 1
@@ -109,6 +116,15 @@ class ImageLabels:
         if group is not None:
             self._groups[name, group] = len(self.names)
         self.add(name, corners, difficult)
+
+    def joined(self, name: str, group: Hashable) -> int | None:
+        """The object that a part of this class and group is one with."""
+        return self._groups.get((name, group))
+
+    def mark_crowd(self, first: int, name: str, group: Hashable) -> None:
+        """The object at the position `first`, if the last shape made one, or else that which it joined."""
+        if (index := first if first < len(self.names) else self.joined(name, group)) is not None:
+            self.crowds.add(index)
 
     def _mask(self, index: int) -> Mask | None:
         regions = tuple(filter(None, (read() for read in self._regions.get(index, ()))))
@@ -148,6 +164,12 @@ def assemble(
         for start, image in zip(offsets.tolist(), images, strict=False)
         for index, points in image._polygons.items()
     }
+    boxes = {
+        start + index: image.corners[index]
+        for start, image in zip(offsets.tolist(), images, strict=False)
+        for key, index in image._groups.items()
+        if key in image._boxed
+    }
     annotations = Annotations(
         source=source,
         format=dataset.name,
@@ -165,7 +187,7 @@ def assemble(
         crowd=np.array([index in image.crowds for image in images for index in range(len(image.names))], bool),
         difficult=np.array([each for image in images for each in image.difficult], bool),
         areas=np.full(len(names), np.nan),
-        polygons=polygon_column(polygons, len(names)),
+        polygons=polygon_column(polygons, len(names), boxes),
         fields=_fields(images, source, dataset.detailed),
     )
     return repair_outlines(annotations)

@@ -119,8 +119,8 @@ def _add_shape(labels: ImageLabels, loose: LoosePoints, shape: Any, place: str) 
     else:
         labels.changes[CUBOIDS if kind == "cuboid" else LINES] += 1
         labels.add(name, corners_around(points), difficult)
-    if _marked(shape, ("iscrowd", "is_crowd"), place) and len(labels.names) > count:
-        labels.crowds.add(count)
+    if _marked(shape, ("iscrowd", "is_crowd"), place):
+        labels.mark_crowd(count, name, group)
     loose.note(group, count)
 
 

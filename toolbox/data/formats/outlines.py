@@ -37,15 +37,18 @@ def without_closing_point(points: list[float]) -> list[float]:
     return points[:-2] if len(points) > 4 and points[:2] == points[-2:] else points
 
 
-def polygon_column(polygons: Mapping[int, Sequence[float]], objects: int) -> np.ndarray | None:
-    """`Annotations.polygons`, from the points of those objects whose corners are `corners_around` them."""
+def polygon_column(
+    polygons: Mapping[int, Sequence[float]], objects: int, boxes: Mapping[int, Sequence[float]] | None = None
+) -> np.ndarray | None:
+    """`Annotations.polygons`, from the points of those objects whose corners are `corners_around` them, or `boxes`."""
     if not polygons:
         return None
     column = np.full(objects, None)
     for index, numbers in polygons.items():
         points = np.reshape(numbers, (-1, 2))
-        if (extent := np.ptp(points, axis=0)).all():
-            column[index] = (points - points.min(0)) / extent
+        around = np.reshape((boxes or {}).get(index, numbers), (-1, 2))
+        if (extent := np.ptp(around, axis=0)).all():
+            column[index] = (points - around.min(0)) / extent
     return column
 
 

@@ -79,20 +79,25 @@ def read_image(source: ImageFileSource | Image.Image | np.ndarray, levels: Scale
         return turn_pixels(_rgb(samples, levels), orientation)
 
 
-def read_shrunk(
-    path: str | os.PathLike[str], allowed: Callable[[tuple[int, int]], int]
-) -> tuple[np.ndarray, int] | None:
-    """A JPEG that its decoder has shrunk, and by what factor: that which is `allowed` for its size, if above 1."""
+class Shrunk(NamedTuple):
+    pixels: np.ndarray
+    factor: int
+    content: bytes  # of the file
+
+
+def read_shrunk(path: str | os.PathLike[str], allowed: Callable[[tuple[int, int]], int]) -> Shrunk | None:
+    """A JPEG that its decoder has shrunk by the factor that is `allowed` for its size, if that is above 1."""
     if not os.fspath(path).lower().endswith(_JPEG):
         return None
-    with opened(path) as (image, _):
+    with opened(path) as (image, file):
         if not isinstance(image, JpegImagePlugin.JpegImageFile):
             return None
         (width, height), factor = image.size, allowed(turn_size(image.size, orientation_of(image)))
         if factor == 1 or not image.draft(None, (width // factor, height // factor)):
             return None
-        check_pixels(path, (width, height))
-        return read_image(image), factor
+        image.load()  # here, where a fault is put down to the file
+        file.seek(0)
+        return Shrunk(read_image(image), factor, file.read())
 
 
 def stored_samples(

@@ -45,7 +45,7 @@ def cut_labels(
         polygons=None if source.polygons is None else np.where(shares == 1, source.polygons[objects], np.array(None)),
         fields=Fields.cat(
             [
-                source.fields.take(own[0]).transformed(t.matrix.inverse(), t.size)
+                source.fields and source.fields.take(own[0]).transformed(t.matrix.inverse(), t.size)
                 for t, own in zip(flat, pieces, strict=True)
             ]
         ),

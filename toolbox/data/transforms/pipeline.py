@@ -59,6 +59,9 @@ class Pipeline:
         return plain
 
     def _through(self, stop: int, sample: Sample, draw: Draw, source: Source | None) -> Sample:
+        # Our transforms leave their input alone, and another might write on what a cache keeps.
+        if isinstance(sample.image, np.ndarray) and not all(_is_ours(step) for step in self.steps):
+            sample = replace(sample, image=np.require(sample.image, requirements="W"))
         for number, step in enumerate(self.steps[:stop]):
             rng = draw.rng(number, step.per_batch)
             sample = sample if getattr(step, "only_slices", False) else _decoded(sample)
@@ -73,6 +76,10 @@ class Pipeline:
     def _partner(self, stop: int, draw: Draw, source: Source, rng: np.random.Generator) -> Sample:
         """It takes a random place far along the stream, and so is augmented in a way of its own."""
         return self._through(stop, source(rng), replace(draw, position=int(rng.integers(2**62))), source)
+
+
+def _is_ours(step: Transform) -> bool:
+    return type(step).__module__.startswith("toolbox.")
 
 
 def _decoded(sample: Sample) -> Sample:

@@ -30,7 +30,7 @@ class Crops:
             first, end = self._files.searchsorted([self._files[index], self._files[index] + 1])
             for sibling in filter(self._cache.lacks, range(first, end)):
                 self._cache.get(sibling, self._cut)
-        return self._cache.get(index, self._cut)
+        return self._cache.get(index, self._cut).copy()
 
     def _cut(self, index: int) -> np.ndarray:
         if self._latest is None or self._latest[0] != self._files[index]:

@@ -219,16 +219,19 @@ class DetectionDataset(Dataset):
             image = self._decode(index)
         else:
             image = self._cache.get(self._files[index], lambda _: self._decode(index))
+            image = image.copy() if self._has_own_samples else image
         return self._with_objects(index, image)
+
+    @property
+    def _has_own_samples(self) -> bool:
+        """A subclass's `sample` must see every image, and may write on it."""
+        return type(self).sample is not DetectionDataset.sample
 
     def _for_pipeline(self, index: int) -> Sample:
         """Scoring decodes a large JPEG as prediction does. Training does not, so that its cache changes nothing."""
-        if (
-            self._cache is None
-            and not self._band_count
-            and (small := read_shrunk(self.name(index), self.pipeline.shrinking))
-        ):
-            return self._with_objects(index, small[0]).shrunk(small[1])
+        may_shrink = self._cache is None and not self._band_count and not self._has_own_samples
+        if may_shrink and (small := read_shrunk(self.name(index), self.pipeline.shrinking)):
+            return self._with_objects(index, small.pixels).shrunk(small.factor)
         return self.sample(index)
 
     def _with_objects(self, index: int, image: np.ndarray) -> Sample:

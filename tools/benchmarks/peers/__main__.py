@@ -193,8 +193,11 @@ class Bench:
             }
             if boxes == "horizontal":
                 works["One image from a cold start"] = "cold", common | {"photo": photo}
-                works[f"{LOADED * BATCH} mosaics in one worker"] = "loader", {"data": str(data), "cached": True}
-                works["The same, of more images than memory holds"] = "loader", {"data": str(data), "cached": False}
+                works[f"{LOADED * BATCH} mosaics in one worker, from memory"] = (
+                    "loader",
+                    {"data": str(data), "cached": True},
+                )
+                works["The same from files"] = "loader", {"data": str(data), "cached": False}
             for work, (job, arguments) in works.items():
                 sides = {side: self._side(side, job, **arguments) for side in ("nano", "yolo")}
                 ours, theirs = alternate(
@@ -257,6 +260,7 @@ class Bench:
         ours = {figure: [scores[figure] for _, scores in runs] for figure in race.figures}
         notes = [f"{key} {spread(ours[key], digits=3)} against {score:.3f}" for key, score in peer["scores"].items()]
         notes += ["NOT REACHED"] * any(statistics.median(ours[key]) < score for key, score in peer["scores"].items())
+        notes += ["its side is one run"]
         notes += ["its time is from an earlier run"] * peer["earlier"]
         work = f"`{' '.join([race.our_recipe, *race.our_options])}` on {name}"
         versus(work, [took for took, _ in runs], "its FCOS", [peer["seconds"]] * len(runs), "; ".join(notes))

@@ -24,7 +24,7 @@ from toolbox.tasks.detection.predictor import SCORE_THR
 from tools.benchmarks.peers.nano_settings import BATCH, LOADED, SIDE, STEPS, from_jpeg
 
 MODELS = {"horizontal": "rtmdet_nano", "rotated": "rotated_rtmdet_nano"}
-CANDIDATES = 50
+CANDIDATES = 300  # a crowded photo's
 MOSAIC = [
     {"type": "Mosaic", "img_scale": (SIDE, SIDE)},
     {"type": "RandomResize", "scale": (2 * SIDE, 2 * SIDE), "ratio_range": (0.5, 1.5)},

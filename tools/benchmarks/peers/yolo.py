@@ -56,7 +56,7 @@ def cold(boxes, photo, folder):
 
 
 def loader(data, cached):
-    """As it is by default, either way: it keeps the last few images that it decoded."""
+    """Unless `cached`, it still keeps the last few images that it decoded, and takes its partners from those."""
     import cv2
     from ultralytics.cfg import get_cfg
     from ultralytics.data import build_yolo_dataset
@@ -64,7 +64,9 @@ def loader(data, cached):
 
     cv2.setNumThreads(0)
     about, indices = check_det_dataset(f"{data}/data.yaml"), count()
-    dataset = build_yolo_dataset(get_cfg(overrides={"imgsz": SIDE}), about["train"], BATCH, about)
+    dataset = build_yolo_dataset(
+        get_cfg(overrides={"imgsz": SIDE, "cache": cached and "ram"}), about["train"], BATCH, about
+    )
     return lambda: len(
         [dataset.collate_fn([dataset[next(indices) % len(dataset)] for _ in range(BATCH)]) for _ in range(LOADED)]
     )
