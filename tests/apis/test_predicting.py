@@ -146,7 +146,7 @@ def test_threads_share_a_predictor_each_with_its_own_threshold(trained, scenes):
 
 
 def test_loading_builds_no_run_and_leaves_the_allocator_alone(trained, monkeypatch):
-    monkeypatch.setattr("toolbox.engine.hardware.ctypes", None)
+    monkeypatch.setattr("toolbox.memory.ctypes", None)
     monkeypatch.setattr("toolbox.engine.builder.Builder.__init__", None)
     assert len(toolbox.load(trained.checkpoint).classes) == 4
 

@@ -16,7 +16,7 @@ def narrow(name):
         options = {"model.backbone.widen_factor": 0.125}
     if model["backbone"]["type"] == "DINOv2":
         options = {"model.backbone.out_indices": (0,), "model.backbone.init_cfg": None}
-    if model["backbone"]["type"] in ("HGNetV2", "TIMMBackbone"):
+    if model["backbone"]["type"] in ("HGNetV2", "MobileNetV4", "TIMMBackbone"):
         options = {"model.backbone.init_cfg": None, "load_from": None}
     if model.get("head", {}).get("type") in QUERY_HEADS:
         options["model.head"] = {"feat_channels": 32, "feedforward_channels": 32, "num_layers": 2, "num_queries": 30}

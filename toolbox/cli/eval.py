@@ -10,7 +10,7 @@ from typing import Any
 from toolbox import storage
 from toolbox.cli import options
 from toolbox.errors import InputError
-from toolbox.memory import without_collector
+from toolbox.memory import keep_freed_memory, without_collector
 
 _NOTES = {
     "score_thr": "This is the score of a list cut at {:g}, not that of the model.",
@@ -35,17 +35,20 @@ def run(args: argparse.Namespace, show: options.Show) -> None:
     from toolbox.data.checks.boxes import boxes_in_fractions, images_with
     from toolbox.data.splits.boxes import read_split
     from toolbox.evaluation import CocoMetric, metrics_table
-    from toolbox.evaluation.reading import has_details, read_prediction_file
+    from toolbox.evaluation.plain_results import plain_results
+    from toolbox.evaluation.reading import has_details, is_map, read_prediction_file
 
     path = storage.local_file(args.predictions, "PREDICTIONS") if storage.is_url(args.predictions) else args.predictions
     data = storage.local_dataset(args.data)
-    truth = read_split(data, args.split, need_images=False, detailed=has_details(path))
+    keep_freed_memory()
+    plain = None if is_map(Path(path)) else plain_results(Path(path))
+    truth = read_split(data, args.split, need_images=False, detailed=not plain and has_details(path))
     if (unsized := boxes_in_fractions(truth)).any():
         raise InputError(
             f"{truth.source}: YOLO gives boxes as fractions of the image, and the images of {unsized.sum()} box(es) are"
             f" missing or unreadable: {images_with(truth, unsized)}. Restore them."
         )
-    file = read_prediction_file(path, truth, cache(lambda: _all_classes(data, truth.classes)))
+    file = read_prediction_file(path, truth, cache(lambda: _all_classes(data, truth.classes)), plain)
     if file.score_thr is not None and not args.as_cut:
         raise InputError(
             f"{args.predictions}: the list was cut at a score of {file.score_thr:g}, but its model is scored down to"

@@ -1,9 +1,12 @@
 """Average precision and recall, as COCO and PASCAL VOC define them."""
 
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
 import numpy as np
 
 from toolbox.data.annotations import Annotations
-from toolbox.evaluation.matching import HIT, IGNORED, MISS, precision_at_hits, take_in_turn
+from toolbox.evaluation.matching import HIT, IGNORED, MISS, best_precision, precision_at_hits, take_in_turn
 from toolbox.evaluation.pairs import LOWEST_IOU, Pairs
 
 # Some of these are a rounding error away from their decimal values, exactly as in pycocotools.
@@ -14,11 +17,14 @@ AREA_RANGES = {"s": (0, 32**2), "m": (32**2, 96**2), "l": (96**2, np.inf)}
 
 def coco_scores(truth: Annotations, pairs: Pairs) -> dict[str, np.ndarray]:
     """Each of COCO's twelve figures for every class, [C], NaN where the class has nothing to find."""
-    ap, recall = _score_range(truth, pairs, (0, np.inf), (1, 10, pairs.cap))
+    caps = [(1, 10, pairs.cap), *[(pairs.cap,)] * len(AREA_RANGES)]
+    with ThreadPoolExecutor(2) as pool:  # more would only wait for the interpreter
+        (ap, recall), *by_size = pool.map(
+            partial(_score_range, truth, pairs), [(0, np.inf), *AREA_RANGES.values()], caps
+        )
     scores = {"mAP": ap.mean(0), "AP50": ap[0], "AP75": ap[5]}
     recalls = dict(zip(("AR1", "AR10", "AR100"), recall, strict=True))
-    for size, limits in AREA_RANGES.items():
-        ap, recall = _score_range(truth, pairs, limits, (pairs.cap,))
+    for size, (ap, recall) in zip(AREA_RANGES, by_size, strict=True):
         scores[f"AP{size}"], recalls[f"AR{size}"] = ap.mean(0), recall[0]
     return scores | recalls
 
@@ -31,20 +37,28 @@ def _score_range(
     ignored = pairs.ignored | (pairs.object_areas < low) | (pairs.object_areas > high)
     totals = np.bincount(truth.labels[~ignored], minlength=len(truth.classes))
     left_out = (pairs.detection_areas < low) | (pairs.detection_areas > high) | (pairs.ranks >= pairs.cap)
-    unmatched = np.where(left_out, np.int8(IGNORED), np.int8(MISS))
     order = pairs.by_preference(ignored)
+    # How many detections count before each, if none were matched. Few are, so only those are looked at again.
+    before = np.concatenate([[0], np.cumsum(~left_out)])
+    needed = {
+        c: np.searchsorted(np.arange(1, n + 1) / n, RECALL_THRESHOLDS) for c, n in enumerate(totals.tolist()) if n
+    }
 
     ap = np.full((len(IOU_THRESHOLDS), len(totals)), np.nan)
     found = np.zeros((len(recall_caps), len(totals)))
     for row, threshold in enumerate(IOU_THRESHOLDS):
-        won = take_in_turn(order[pairs.overlaps[order] >= threshold], pairs.detections, pairs.objects, truth.ignored)
-        outcomes = unmatched.copy()
-        outcomes[pairs.detections[won]] = np.where(ignored[pairs.objects[won]], IGNORED, HIT)
-        for label in np.flatnonzero(totals).tolist():
-            precision = precision_at_hits(outcomes[pairs.span(label)])
-            reached = np.searchsorted(np.arange(1, len(precision) + 1) / totals[label], RECALL_THRESHOLDS)
+        order = order[pairs.overlaps[order] >= threshold]
+        won = take_in_turn(order, pairs.detections, pairs.objects, truth.ignored)
+        matched, is_hit = pairs.detections[won], ~ignored[pairs.objects[won]]
+        more = np.concatenate([[0], np.cumsum(is_hit.astype(int) - ~left_out[matched])])
+        hits, counted = matched[is_hit], (before[matched + 1] + more[1:])[is_hit]
+        starts, earlier = (
+            hits.searchsorted(pairs.bounds),
+            before[pairs.bounds] + more[matched.searchsorted(pairs.bounds)],
+        )
+        for label, reached in needed.items():
+            precision = best_precision(counted[starts[label] : starts[label + 1]] - earlier[label])
             ap[row, label] = precision[reached[reached < len(precision)]].sum() / len(RECALL_THRESHOLDS)
-        hits = pairs.detections[won][~ignored[pairs.objects[won]]]
         found += [np.diff(np.searchsorted(hits[pairs.ranks[hits] < n], pairs.bounds)) for n in recall_caps]
     return ap, found / np.where(totals, totals * len(IOU_THRESHOLDS), np.nan)
 

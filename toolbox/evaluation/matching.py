@@ -6,6 +6,7 @@ MISS, HIT, IGNORED = 0, 1, 2
 """What becomes of a detection."""
 
 AT_ONCE = 2**20  # pairs of boxes
+CROWD = 4  # targets in a group
 
 
 def touching(
@@ -15,19 +16,21 @@ def touching(
     lefts = _keys(target_groups, targets[:, 0])
     by_left = np.argsort(lefts)
     reach = np.maximum.accumulate(_keys(target_groups, targets[:, 2])[by_left])
-    rows = np.flatnonzero(np.isin(groups, target_groups))
-    # From the first target that reaches a box, to the last that starts before its end.
-    firsts = reach.searchsorted(_keys(groups[rows], boxes[rows, 0]), "right")
-    counts = (lefts[by_left].searchsorted(_keys(groups[rows], boxes[rows, 2])) - firsts).clip(0)
+    sizes = np.bincount(target_groups, minlength=groups.max(initial=0) + 1)
+    rows = np.flatnonzero(sizes[groups])
+    firsts, counts = (sizes.cumsum() - sizes)[groups[rows]], sizes[groups[rows]]
+    # In a crowd, from the first target that reaches a box to the last that starts before its end.
+    crowded = rows[many := counts > CROWD]
+    firsts[many] = reach.searchsorted(_keys(groups[crowded], boxes[crowded, 0]), "right")
+    counts[many] = (lefts[by_left].searchsorted(_keys(groups[crowded], boxes[crowded, 2])) - firsts[many]).clip(0)
     parts = []
     for part in np.split(np.arange(len(rows)), np.flatnonzero(np.diff(counts.cumsum() // AT_ONCE)) + 1):
         own = counts[part]
         i = rows[part].repeat(own)
         j = by_left[(firsts[part] - own.cumsum() + own).repeat(own) + np.arange(len(i))]
-        for axis in (1, 0):
-            meet = (boxes[i, axis] < targets[j, axis + 2]) & (targets[j, axis] < boxes[i, axis + 2])
-            i, j = i[meet], j[meet]
-        parts.append(np.sort(i * len(targets) + j))
+        a, b = boxes.take(i, 0).T, targets.take(j, 0).T
+        meet = (a[0] < b[2]) & (b[0] < a[2]) & (a[1] < b[3]) & (b[1] < a[3])
+        parts.append(np.sort((i * len(targets) + j)[meet]))
     return np.divmod(np.concatenate(parts), max(len(targets), 1))
 
 
@@ -55,17 +58,23 @@ def take_in_turn(order: np.ndarray, detections: np.ndarray, objects: np.ndarray,
 
     All ask at once, and an object turns away those that come after its earliest (Gale and Shapley, 1962).
     """
+    askers, wanted = detections[order], objects[order]
     while True:
-        asking, wanted = np.flatnonzero(np.diff(detections[order], prepend=-1)), objects[order]
+        asking = np.flatnonzero(np.diff(askers, prepend=-1))
         earliest = np.full(len(reusable), len(order))
         np.minimum.at(earliest, wanted[asking], asking)
         hopeful = (np.arange(len(order)) <= earliest[wanted]) | reusable[wanted]
         if hopeful[asking].all():
             return order[asking]
-        order = order[hopeful]
+        left = np.flatnonzero(hopeful)
+        order, askers, wanted = order[left], askers[left], wanted[left]
 
 
 def precision_at_hits(outcomes: np.ndarray) -> np.ndarray:
     """[H]: for each hit among `outcomes`, the best precision at its recall or any higher one."""
-    counted = np.flatnonzero(outcomes[outcomes != IGNORED] == HIT) + 1
+    return best_precision(np.flatnonzero(outcomes[outcomes != IGNORED] == HIT) + 1)
+
+
+def best_precision(counted: np.ndarray) -> np.ndarray:
+    """The same, from how many detections count up to and with each hit."""
     return np.maximum.accumulate((np.arange(1, len(counted) + 1) / counted)[::-1])[::-1]

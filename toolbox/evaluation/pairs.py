@@ -74,8 +74,8 @@ def find_pairs(truth: Annotations, predictions: Sequence[Detections] | Found) ->
     both = areas[detections] + target_areas[objects]
     if upright:
         # In pycocotools' order of operations, so that an IoU on a threshold falls on the same side of it.
-        a, b = boxes[detections], targets[objects]
-        shared = (np.minimum(a[:, 2:], b[:, 2:]) - np.maximum(a[:, :2], b[:, :2])).prod(1)
+        a, b = boxes.take(detections, 0).T, targets.take(objects, 0).T
+        shared = (np.minimum(a[2], b[2]) - np.maximum(a[0], b[0])) * (np.minimum(a[3], b[3]) - np.maximum(a[1], b[1]))
         ious = shared / np.maximum(both - shared, 1e-300)
     else:
         ious = ROTATED.overlaps(torch.from_numpy(boxes[detections]), torch.from_numpy(targets[objects]), True).numpy()

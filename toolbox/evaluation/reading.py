@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from itertools import chain
 from operator import attrgetter
 from pathlib import Path
-from typing import Annotated, Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import msgspec
 import numpy as np
@@ -17,12 +17,12 @@ from toolbox.data.annotations import Annotations
 from toolbox.data.formats.coco_details import mask_from, points_from
 from toolbox.data.formats.json_files import fields_of, json_content, parse_json, place_in, with_fields
 from toolbox.data.formats.layers import is_layer_file
-from toolbox.data.limits import MAX_COORDINATE
 from toolbox.errors import InputError, first_few
 from toolbox.evaluation.found import Found
 from toolbox.evaluation.image_index import Closeness, ImageIndex
 from toolbox.evaluation.maps import read_map
 from toolbox.evaluation.numbering import ABSENT, AllClasses, images_of, labels_of, split_of
+from toolbox.evaluation.plain_results import Number
 from toolbox.evaluation.rows import Key, Rows, coded
 from toolbox.evaluation.writing import FORMAT_VERSION
 from toolbox.structures import Fields, Keypoints, Mask, Masks, Skeleton
@@ -34,7 +34,6 @@ LAYOUTS = {"bbox": "x, y, width, height", "box": "x1, y1, x2, y2", "rbox": "cx, 
 CUT_ABOVE = 0.1
 """Detectors are scored down to 0.05 or less, so a list with no score below this was cut."""
 
-Number = Annotated[float, msgspec.Meta(ge=-MAX_COORDINATE, le=MAX_COORDINATE)]
 Place = Callable[[int], str]
 """Where each entry of a list stands in the file."""
 Shown = TypeVar("Shown")
@@ -90,16 +89,18 @@ class PredictionFile:
 
 
 def read_prediction_file(
-    path: str | Path, truth: Annotations, all_classes: AllClasses = lambda: None
+    path: str | Path, truth: Annotations, all_classes: AllClasses = lambda: None, plain: Rows | None = None
 ) -> PredictionFile:
-    """An image that the file leaves out has no detections."""
+    """An image that the file leaves out has no detections. `plain` is what `plain_results` has made of the file."""
     path, records = Path(path), {}
-    if _is_map(path):
+    if is_map(path):
         found = Found.of(read_map(path, truth))
         least = float(found.scores.min(initial=1))
         return PredictionFile(found, None, None, least if CUT_ABOVE < least < 1 else None, 0)
-    entries, place = _entries(path)
-    if entries and isinstance(entries[0], _Record):
+    entries, place = ([], str) if plain else _entries(path)
+    if plain:
+        rows, image_of = plain, images_of(path, plain, truth)
+    elif entries and isinstance(entries[0], _Record):
         chosen = _records_by_image(path, entries, place, truth)
         records = {image: entries[at] for image, at in chosen.items()}
         rows = _record_rows([(image, entries[at], place(at)) for image, at in chosen.items()], truth, path)
@@ -147,13 +148,13 @@ def _in_order_of(truth: Annotations, fields: Fields, records: Iterable[_Record],
         ) from None
 
 
-def _is_map(path: Path) -> bool:
+def is_map(path: Path) -> bool:
     return any(map(is_layer_file, path.iterdir() if path.is_dir() else [path]))
 
 
 def has_details(path: str | Path) -> bool:
     """Whether any detection has a mask or keypoints, so that those of the labels are needed."""
-    if _is_map(Path(path)):
+    if is_map(Path(path)):
         return True
     data = json_content(Path(path))
     return any(data.find(key) >= 0 for key in (b'"segmentation"', b'"mask"', b'"outline"', b'"keypoints"'))
@@ -211,10 +212,7 @@ def _entries(path: Path) -> tuple[list[Any], Place]:
 
 def _keys(results: Sequence[_Result], id_key: str, name_key: str, place: Place) -> tuple[list[Key], np.ndarray]:
     """The distinct images or classes, and which of them each result has."""
-    (ids, codes), names = coded(map(attrgetter(id_key), results)), set(map(attrgetter(name_key), results))
-    pairs = [(id_, None) for id_ in ids]
-    if names != {None}:
-        pairs, codes = coded(map(attrgetter(id_key, name_key), results))
+    pairs, codes = coded(map(attrgetter(id_key, name_key), results))
     keys, merged = coded(Key(_text(id_), _text(name)) for id_, name in pairs)
     if (None, None) in keys:
         first = int(np.argmax(merged[codes] == keys.index((None, None))))

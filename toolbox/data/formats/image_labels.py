@@ -49,10 +49,10 @@ class ImageLabels:
     _quadrilaterals: set[int] = field(default_factory=set)
     _polygons: dict[int, list[float]] = field(default_factory=dict)  # the points of those that are not their corners
     _groups: dict[Hashable, int] = field(default_factory=dict)
-    _boxed: set[Hashable] = field(default_factory=set)  # among those
     _fields: dict[int, Mapping[str, Any]] = field(default_factory=dict)
     _regions: dict[int, list[Unread]] = field(default_factory=dict)
     unit: tuple[float, float] = (1, 1)  # of the polygons, in pixels
+    _boxed: set[Hashable] = field(default_factory=set, init=False)  # the groups that have a box
 
     def add(self, name: str, corners: list[float], difficult: bool, fields: Mapping[str, Any] | None = None) -> None:
         """`fields` has the object's values as JSON would. Those whose names are registered in `FIELDS` are read."""

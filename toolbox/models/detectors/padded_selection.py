@@ -120,7 +120,7 @@ def greedy_survivors(boxes: Tensor, groups: Tensor, group_count: int, iou_thresh
     Beyond the first `most` survivors of an image, the answer may be False.
     """
     if box_type_of(boxes) is ROTATED:
-        return _one_by_one(boxes, groups, iou_threshold, most)
+        return _one_by_one(boxes, groups, group_count, iou_threshold, most)
     images, count = groups.shape
     ranks = count - torch.arange(count)
     scores = ((groups.unsqueeze(1) == torch.arange(group_count).unsqueeze(1)) * ranks).float()
@@ -142,17 +142,18 @@ def fast_survivors(boxes: Tensor, groups: Tensor, iou_threshold: float) -> Tenso
     return ~(rivals & (iou(boxes.unsqueeze(2), boxes.unsqueeze(1)) > iou_threshold)).any(1) & (groups >= 0)
 
 
-def _one_by_one(boxes: Tensor, groups: Tensor, iou_threshold: float, most: int) -> Tensor:
-    """A Loop: keep each image's best waiting box, and drop its rivals. Memory grows with N, not with its square."""
-    places = torch.arange(groups.shape[1])
+def _one_by_one(boxes: Tensor, groups: Tensor, group_count: int, iou_threshold: float, most: int) -> Tensor:
+    """A Loop: keep each group's best waiting box, and drop its rivals. Memory grows with N, not with its square."""
+    places, members = torch.arange(groups.shape[1]), groups.unsqueeze(1) == torch.arange(group_count).unsqueeze(1)
 
     def unfinished(turn: Tensor, waiting: Tensor, kept: Tensor) -> Tensor:
         return (turn < most) & waiting.any()
 
     def settle_one(turn: Tensor, waiting: Tensor, kept: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        first = waiting.int().argmax(1, keepdim=True)
+        firsts = (members & waiting.unsqueeze(1)).int().argmax(2)
+        first = firsts.gather(1, groups.clamp(min=0))
         winner = (places == first) & waiting
-        rivals = (rotated_iou(take(boxes, first), boxes) > iou_threshold) & (groups == groups.gather(1, first))
+        rivals = rotated_iou(take(boxes, first), boxes) > iou_threshold
         return turn + 1, waiting & ~winner & ~rivals, kept | winner
 
     start = torch.zeros((), dtype=torch.long), groups >= 0, groups < -1
