@@ -5,6 +5,7 @@ from itertools import combinations
 import numpy as np
 import shapely
 
+from toolbox.data.formats.outlines import UPRIGHT_CORNERS
 from toolbox.deferred import torch
 from toolbox.structures import ROTATED
 
@@ -44,7 +45,7 @@ def clip_objects(corners: np.ndarray, size: tuple[int, int]) -> tuple[np.ndarray
 
 
 def _upright(low: np.ndarray, high: np.ndarray) -> np.ndarray:
-    return np.concatenate([low, high], 1)[:, [[0, 1], [2, 1], [2, 3], [0, 3]]]
+    return np.concatenate([low, high], 1)[:, UPRIGHT_CORNERS].reshape(-1, 4, 2)
 
 
 def corners_within(corners: np.ndarray, size: tuple[int, int]) -> np.ndarray:

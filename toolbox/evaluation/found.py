@@ -7,7 +7,7 @@ import numpy as np
 
 from toolbox.deferred import torch
 from toolbox.errors import InputError
-from toolbox.structures import HORIZONTAL, ROTATED, BoxType, Detections, Fields
+from toolbox.structures import BoxType, Detections, Fields, box_type_of
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Found:
 
     @property
     def box_type(self) -> BoxType:
-        return ROTATED if self.boxes.shape[1] == ROTATED.dim else HORIZONTAL
+        return box_type_of(self.boxes)
 
     def take(self, rows: np.ndarray) -> "Found":
         boxes = self.boxes.take(rows, 0)

@@ -11,7 +11,7 @@ from toolbox.deferred import torch
 from toolbox.errors import InputError
 from toolbox.evaluation.found import Found
 from toolbox.evaluation.matching import rank_within_groups, stable_order, touching
-from toolbox.structures import HORIZONTAL, ROTATED, Detections
+from toolbox.structures import HORIZONTAL, ROTATED, Detections, box_type_of
 
 LOWEST_IOU = 0.5
 
@@ -114,11 +114,11 @@ def _in_order_of_merit(truth: Annotations, predictions: Sequence[Detections] | F
 
 
 def _extents(boxes: np.ndarray) -> np.ndarray:
-    return boxes if boxes.shape[1] == HORIZONTAL.dim else ROTATED.enclosing(torch.from_numpy(boxes)).numpy()
+    return boxes if box_type_of(boxes) is HORIZONTAL else ROTATED.enclosing(torch.from_numpy(boxes)).numpy()
 
 
 def _areas(boxes: np.ndarray) -> np.ndarray:
-    if boxes.shape[1] == ROTATED.dim:
+    if box_type_of(boxes) is ROTATED:
         return boxes[:, 2] * boxes[:, 3]
     return _sides(boxes[:, 0], boxes[:, 2]) * _sides(boxes[:, 1], boxes[:, 3])
 

@@ -51,8 +51,7 @@ class Inference:
         images: list[Sample] = []
         for item in items:
             waiting.append(item)
-            images.append(image if isinstance(image := pixels(item), Sample) else Sample.unlabelled(image))
-            del image  # or it would outlive its batch
+            images.append(_as_sample(pixels(item)))
             if len(waiting) == self.batch_size or images[-1].image.nbytes > BATCHED_BYTES:
                 answers, images = self._answers(images, options), []
                 yield from zip(waiting, answers, strict=True)
@@ -70,3 +69,7 @@ class Inference:
             with torch.inference_mode():
                 answers.update(zip(members, backend.predict(batch), strict=True))
         return [answers[index] for index in range(len(images))]
+
+
+def _as_sample(image: np.ndarray | Sample) -> Sample:
+    return image if isinstance(image, Sample) else Sample.unlabelled(image)

@@ -2,6 +2,8 @@
 
 from abc import ABC, abstractmethod
 
+import numpy as np
+
 from toolbox import ops
 from toolbox.deferred import Tensor, torch
 from toolbox.errors import did_you_mean
@@ -167,5 +169,5 @@ def box_type_named(name: str) -> BoxType:
     return types[name]
 
 
-def box_type_of(boxes: Tensor) -> BoxType:
+def box_type_of(boxes: Tensor | np.ndarray) -> BoxType:
     return ROTATED if boxes.shape[-1] == ROTATED.dim else HORIZONTAL
